@@ -1,0 +1,1 @@
+"""The vocabulary that every part of Labtide shares: campaigns, spaces, experiments, advice and tables."""

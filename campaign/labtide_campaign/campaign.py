@@ -1,0 +1,247 @@
+"""The campaign file."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import msgspec
+import numpy as np
+from pydantic import Field, PlainValidator, ValidationInfo, WithJsonSchema, field_validator, model_validator
+
+from labtide_campaign import constraints
+from labtide_campaign.advice import Advice, Region, typed
+from labtide_campaign.axis import Axis
+from labtide_campaign.cells import Column
+from labtide_campaign.constraints import IngredientLimit, Linear
+from labtide_campaign.errors import InvalidInput, suggest
+from labtide_campaign.goals import Goals, Objective
+from labtide_campaign.options import InstrumentChoice, LlmOptions, Stop
+from labtide_campaign.parameters import Parameter
+from labtide_campaign.schema import Name, Section, validated
+from labtide_campaign.sheets import candidate_table, columns_of, results_table
+from labtide_campaign.space import Space, keys
+from labtide_campaign.tables import Table, from_memory, read_table
+from labtide_campaign.yaml_file import read_yaml
+
+TABLES = ("candidates", "earlier", "related")
+"""The keys that hold tables."""
+
+
+def _table(data: Any, info: ValidationInfo) -> Table | None:
+    known = info.data
+    if data is None or not {"parameters", "objectives", "measurements", "label"} <= known.keys():
+        return None
+    candidates = info.field_name == "candidates"
+    columns = columns_of(known["parameters"], known["label"], {} if candidates else known["objectives"])
+    if not candidates:
+        columns |= {name: Column(optional=True) for name in known["measurements"]}
+    if not isinstance(data, str | Path):
+        sheet = from_memory(data, columns)
+    elif (folder := (info.context or {}).get("folder", Path())) is not None:
+        sheet = read_table(folder / data, columns)
+    else:
+        raise ValueError("a campaign that is sent to a scheduler must carry its rows, not the name of a file")
+    if candidates:
+        return candidate_table(sheet, known["parameters"], known["label"])
+    return results_table(sheet, known["parameters"], known["label"], known["objectives"])
+
+
+_TableKey = Annotated[Table | None, PlainValidator(_table), WithJsonSchema({"type": ["string", "array"]})]
+
+
+class Campaign(Section):
+    """What to optimise, over which conditions, and on which instrument."""
+
+    name: Annotated[Name, Field(max_length=100)] = "campaign"
+    """Unique in a lab. The file's own name by default."""
+    description: str = Field("", max_length=20_000)
+    """What the experiment is. The LLM reads this."""
+    parameters: dict[Name, Parameter] = Field(min_length=1, max_length=200)
+    objectives: dict[Name, Objective] = Field(min_length=1, max_length=6)
+    measurements: list[Name] = []  # noqa: RUF012 - pydantic copies defaults
+    """Results that aren't objectives."""
+    constraints: list[str] = []  # noqa: RUF012
+    """Linear rules on parameters or on results, and limits on the number of ingredients."""
+    forbid: list[Annotated[Region, Field(min_length=1)]] = []  # noqa: RUF012
+    """Combinations that are never run."""
+    label: Name | None = None
+    """The column that names each of the `candidates`."""
+    candidates: _TableKey = None
+    """A table or a list of rows: only these are run."""
+    earlier: _TableKey = None
+    """A table of results from before the campaign."""
+    related: _TableKey = None
+    """A table of results from a related campaign, to learn from."""
+    advice: list[Advice] = Field([], max_length=20)
+    """What an expert expects."""
+    instrument: InstrumentChoice | None = None
+    budget: int | None = Field(None, ge=1)
+    """The number of experiments."""
+    max_running: int | None = Field(None, ge=1, le=1536)
+    """Experiments in flight: one by default, or one plate."""
+    plate_size: int | None = Field(None, ge=1, le=1536)
+    """Experiments that go to an instrument together."""
+    replicates: int = Field(1, ge=1, le=100)
+    """How often each set of conditions is run."""
+    stop: Stop = Stop()
+    seed: int = Field(0, ge=0, lt=2**63)
+    llm: LlmOptions = LlmOptions()
+    owner: Name | None = None
+    """Instrument time is shared fairly between owners."""
+    priority: int = Field(0, ge=-1000, le=1000)
+    """Higher goes first."""
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Read a campaign file. Tables that it names are looked for beside it."""
+        path = Path(path)
+        data = read_yaml(path)
+        if isinstance(data, dict):
+            data = {"name": path.stem} | {key: value for key, value in data.items() if value is not None}
+        return validated(cls, data, str(path), {"folder": path.parent})
+
+    @classmethod
+    def from_document(cls, document: Any) -> Self:
+        """The inverse of `document`. It reads no file, whatever the document says."""
+        return validated(cls, document, context={"folder": None})
+
+    def document(self) -> dict[str, Any]:
+        """The campaign as JSON values, with its tables inside."""
+        tables = {key: table for key in TABLES if (table := getattr(self, key)) is not None}
+        return self.model_dump(mode="json", exclude_defaults=True, exclude=set(TABLES)) | tables
+
+    def changed(self, **changes: Any) -> Self:
+        """A checked copy in which these keys are replaced. Candidates that no longer fit are dropped."""
+        document = self.document() | changes
+        if self.candidates is not None and "parameters" in changes and "candidates" not in changes:
+            unlisted = validated(type(self), document | {"candidates": None, "label": None}, self.name)
+            document["candidates"] = unlisted.rows_inside(self.candidates)
+        return validated(type(self), document, self.name)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        return self.changed(**(update or {}))  # pydantic's own copy would keep the cached space
+
+    def rows_inside(self, table: Table) -> Table:
+        """The rows of a table whose conditions this campaign allows."""
+        if missing := [name for name in self.space.axes if name not in table]:
+            raise InvalidInput(f"{self.name}: the table has no column {missing[0]!r}")
+        inside = np.flatnonzero(self.space.allows(self.space.encode_columns(table))).tolist()
+        return {name: [column[row] for row in inside] for name, column in table.items()}
+
+    def checked(self, advice: Advice) -> Advice:
+        """The advice with its values as declared types, if it makes sense in this space."""
+        where = typed(advice.where, self.parameters)
+        self.space.check_region(where)
+        return advice.model_copy(update={"where": where})
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(msgspec.json.encode(self.document())).hexdigest()
+
+    @cached_property
+    def space(self) -> Space:
+        axes = {name: Axis.of(parameter) for name, parameter in self.parameters.items()}
+        if self.label and self.candidates:
+            axes[self.label] = Axis.of_labels(self.candidates[self.label])
+        linear = [rule for rule in self._rules if isinstance(rule, Linear) and rule.coefficients.keys() <= axes.keys()]
+        limits = [rule for rule in self._rules if isinstance(rule, IngredientLimit)]
+        space = Space(axes, linear, limits, self.forbid, label=self.label)
+        if self.candidates is None:
+            return space
+        points = space.encode_columns(self.candidates)
+        points = points[space.allows(points)]
+        return replace(space, candidates=points[list({key: row for row, key in enumerate(keys(points))}.values())])
+
+    @cached_property
+    def goals(self) -> Goals:
+        rules = [rule for rule in self._rules if isinstance(rule, Linear)]
+        limits = [rule for rule in rules if rule.coefficients.keys().isdisjoint(self.parameters)]
+        return Goals(self.objectives, self.measurements, limits)
+
+    @property
+    def in_flight(self) -> int:
+        """The most experiments that may run at once."""
+        return self.max_running or self.plate_size or 1
+
+    @property
+    def result_columns(self) -> dict[str, Column]:
+        """What a table of this campaign's results holds."""
+        columns = columns_of(self.parameters, self.label, self.objectives)
+        return columns | {name: Column(optional=name not in self.goals.required) for name in self.measurements}
+
+    @cached_property
+    def _rules(self) -> list[Linear | IngredientLimit]:
+        names = [*self.parameters, *self.objectives, *self.measurements]
+        rules = []
+        for position, text in enumerate(self.constraints):
+            try:
+                rules += [self._sound(rule) for rule in constraints.parse(text, names)]
+            except InvalidInput as error:
+                raise InvalidInput(f"constraints[{position}]: {error}") from None
+        return rules
+
+    def _sound(self, rule: Linear | IngredientLimit) -> Linear | IngredientLimit:
+        names = rule.coefficients if isinstance(rule, Linear) else rule.names
+        set_by_us = [name for name in names if name in self.parameters]
+        if categories := [name for name in set_by_us if self.parameters[name].choices]:
+            raise InvalidInput(f"{categories[0]} has choices, not numbers; rule out choices with forbid")
+        if len(set_by_us) < len(names) and (set_by_us or isinstance(rule, IngredientLimit)):
+            raise InvalidInput(f"{rule.text!r} mixes parameters with results")
+        if not set_by_us and isinstance(rule, Linear) and rule.equality:
+            raise InvalidInput(
+                "a result never equals a number exactly; give two limits, or an objective with goal: match"
+            )
+        return rule
+
+    @field_validator("advice", "forbid")
+    @classmethod
+    def _typed_regions(cls, items: list[Any], info: ValidationInfo) -> list[Any]:
+        if (parameters := info.data.get("parameters")) is None:
+            return items
+        if info.field_name == "forbid":
+            return [typed(region, parameters) for region in items]
+        return [advice.model_copy(update={"where": typed(advice.where, parameters)}) for advice in items]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        names = [*self.parameters, *self.objectives, *self.measurements, *filter(None, [self.label])]
+        if len(set(names)) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise ValueError(f"{twice!r} is used twice; parameters, results and the label each need their own name")
+        if self.label and self.candidates is None:
+            raise ValueError("label: it names a column of candidates, and there are none")
+        self._check_objectives()
+        self._check_plates()
+        for position, advice in enumerate(self.advice):
+            try:
+                self.checked(advice)
+            except InvalidInput as error:
+                raise ValueError(f"advice[{position}].where: {error}") from None
+        if self.space.candidates is not None and not len(self.space.candidates):
+            raise ValueError("candidates: the space is infeasible: no row meets the constraints")
+        return self
+
+    def _check_objectives(self) -> None:
+        if len({objective.weight is None for objective in self.objectives.values()}) > 1:
+            raise ValueError("objectives: give each one a weight, or none of them")
+        for name, objective in self.objectives.items():
+            error = objective.standard_error
+            if isinstance(error, str) and error not in self.measurements:
+                raise ValueError(
+                    f"objectives.{name}.standard_error: {error!r} is no number of 0 or more, and no measurement"
+                )
+        for name in self.stop.target or ():
+            if name not in self.objectives:
+                raise ValueError(f"stop.target: {name!r} is not an objective; {suggest(name, self.objectives)}")
+
+    def _check_plates(self) -> None:
+        if self.plate_size is None:
+            if shared := [name for name, parameter in self.parameters.items() if parameter.shared]:
+                raise ValueError(f"parameters.{shared[0]}: shared needs plate_size")
+        elif self.in_flight % self.plate_size:
+            raise ValueError(f"max_running: {self.max_running} is not a whole number of plates of {self.plate_size}")
+        elif self.plate_size % self.replicates:
+            raise ValueError(f"plate_size: {self.plate_size} doesn't hold whole sets of {self.replicates} replicates")

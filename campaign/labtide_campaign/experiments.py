@@ -1,0 +1,78 @@
+"""An experiment, as the scheduler keeps it and as users see it."""
+
+import math
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+Value = str | int | float
+Conditions = dict[str, Value]
+
+
+class State(StrEnum):
+    PROPOSED = "proposed"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    INFEASIBLE = "infeasible"
+    """The conditions don't work. The model learns to avoid them."""
+    FAULTED = "faulted"
+    """The equipment went wrong, or the result is invalid. Not evidence."""
+    UNKNOWN = "unknown"
+    """Contact was lost after the start. Never repeated by itself."""
+    CANCELLED = "cancelled"
+    RETRACTED = "retracted"
+    """A person withdrew the result. Not evidence."""
+
+
+class Origin(StrEnum):
+    """How an experiment was chosen."""
+
+    OPENING = "opening"
+    ADVICE = "advice"
+    MODEL = "model"
+    FALLBACK = "fallback"
+    IMPORTED = "imported"
+
+
+class Experiment(Struct, kw_only=True, omit_defaults=True):
+    id: str
+    """Short and random, to go on a vial."""
+    parameters: Conditions
+    origin: Origin
+    campaign: str = ""
+    state: State = State.PROPOSED
+    results: dict[str, float] = {}  # noqa: RUF012 - msgspec copies an empty default
+    notes: dict[str, str] = {}  # noqa: RUF012
+    """Whatever was reported and isn't a finite number."""
+    detail: str = ""
+    """Why it is in its state."""
+    advisers: tuple[str, ...] = ()
+    """Whose advice shaped the choice."""
+    fallback: str = ""
+    """Why the LLM's advice or the model wasn't used, if one was meant to be."""
+    plate: str = ""
+    well: str = ""
+    instrument: str = ""
+    attempts: int = 0
+    proposed_at: float = 0.0
+    started_at: float = 0.0
+    finished_at: float = 0.0
+    replicates: int = 1
+    """In a best result or a front: the number of experiments whose mean `results` is."""
+
+
+def split_results(reported: Mapping[str, Any]) -> tuple[dict[str, float], dict[str, str]]:
+    """Whatever was reported, as finite numbers and as text. Nothing is dropped."""
+    numbers, notes = {}, {}
+    for name, value in reported.items():
+        try:
+            number = float(value)
+        except (TypeError, ValueError, OverflowError):
+            number = math.nan
+        if math.isfinite(number):
+            numbers[str(name)] = number
+        else:
+            notes[str(name)] = str(value)
+    return numbers, notes

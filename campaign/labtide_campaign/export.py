@@ -1,0 +1,68 @@
+"""Experiments as a table: one row each, with a column for every parameter and result."""
+
+import csv
+import io
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from labtide_campaign.cells import FORMULA_STARTS
+from labtide_campaign.experiments import Experiment
+from labtide_campaign.files import write_whole
+
+
+def as_rows(experiments: Sequence[Experiment]) -> list[dict[str, Any]]:
+    """Labtide's own columns give way to a parameter or result of the same name: `state` becomes `labtide_state`."""
+    parameters = dict.fromkeys((name for experiment in experiments for name in experiment.parameters), "")
+    results = dict.fromkeys(
+        (name for e in experiments for name in (*e.results, *e.notes) if name not in parameters), ""
+    )
+    taken = {name.casefold() for name in (*parameters, *results)}
+
+    def own(columns: dict[str, Any]) -> dict[str, Any]:
+        return {f"labtide_{name}" if name in taken else name: value for name, value in columns.items()}
+
+    return [
+        own({"campaign": e.campaign, "experiment": e.id, "state": e.state.value})
+        | parameters
+        | results
+        | e.notes
+        | e.results
+        | e.parameters
+        | own(_history(e))
+        for e in experiments
+    ]
+
+
+def _history(experiment: Experiment) -> dict[str, str]:
+    def time(stamp: float) -> str:
+        return datetime.fromtimestamp(stamp, UTC).isoformat(timespec="milliseconds") if stamp else ""
+
+    return {
+        "chosen_by": experiment.origin.value,
+        "advisers": "; ".join(experiment.advisers),
+        "fallback": experiment.fallback,
+        "instrument": experiment.instrument,
+        "plate": experiment.plate,
+        "well": experiment.well,
+        "started": time(experiment.started_at),
+        "finished": time(experiment.finished_at),
+        "detail": experiment.detail,
+    }
+
+
+def as_csv(experiments: Sequence[Experiment]) -> str:
+    rows = as_rows(experiments)
+    text = io.StringIO()
+    lines = [rows[0] if rows else ("campaign", "experiment", "state"), *(row.values() for row in rows)]
+    csv.writer(text, lineterminator="\n").writerows([_as_text(cell) for cell in line] for line in lines)
+    return text.getvalue()
+
+
+def write_csv(experiments: Sequence[Experiment], path: Path) -> None:
+    write_whole(path, as_csv(experiments).encode())
+
+
+def _as_text(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell

@@ -1,0 +1,37 @@
+"""The folder that holds a lab's state, and through which local programs find its scheduler."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from labtide_campaign.errors import InvalidInput
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def at(cls, path: str | Path | None = None) -> Self:
+        return cls(Path(path or os.environ.get("LABTIDE_HOME") or ".labtide").absolute())
+
+    def folder(self, name: str = "") -> Path:
+        """The home or a folder in it, made if need be, and private to its owner."""
+        try:
+            for folder in (self.path, self.path / name):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InvalidInput(f"{self.path} can't be a lab's home: {error.strerror}") from None
+        return self.path / name
+
+    @property
+    def address_file(self) -> Path:
+        return self.path / "address"
+
+    def address(self) -> str | None:
+        """Where the lab's scheduler listens, or None if it isn't running."""
+        try:
+            return self.address_file.read_text().strip()
+        except (FileNotFoundError, NotADirectoryError):
+            return None

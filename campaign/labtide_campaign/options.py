@@ -1,0 +1,72 @@
+"""The parts of a campaign file that say how it is run: its instrument, its LLM, and when it stops."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from labtide_campaign.schema import Duration, Name, Number, Section
+from labtide_campaign.yaml_file import Unquoted
+
+
+class InstrumentChoice(Section):
+    """Where the experiments run. A bare word stands for `kind`."""
+
+    kind: Name
+    name: Name | None = None
+    """One instrument of that kind. Without it, any will do."""
+    settings: dict[Name, bool | Annotated[int, Field(ge=-(2**63), lt=2**63)] | Number | str] = {}  # noqa: RUF012
+    """Constants for the driver."""
+
+    @classmethod
+    def _from_shorthand(cls, data: Any) -> dict[str, Any]:
+        return {"kind": data}
+
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _typed(cls, settings: Any) -> Any:
+        if not isinstance(settings, dict):
+            return settings
+        for name, value in settings.items():
+            if not isinstance(value, str | int | float):
+                raise ValueError(f"{name} must be text, a number, true or false")
+        return {name: value.typed() if isinstance(value, Unquoted) else value for name, value in settings.items()}
+
+
+class LlmOptions(Section):
+    """How the campaign uses the LLM that the operator has named, if any."""
+
+    strategy: Literal["lgbo", "none"] = "lgbo"
+    """With `none`, nothing about the campaign is sent to an LLM."""
+    timeout: Annotated[Duration, Field(gt=0)] = 120.0
+    """A query is abandoned after this long."""
+    wait: Duration | None = None
+    """The longest that a decision waits for fresh advice, or `auto`."""
+
+    @field_validator("wait", mode="before", json_schema_input_type=str | float)
+    @classmethod
+    def _auto(cls, wait: Any) -> Any:
+        return None if wait == "auto" else wait
+
+
+class Stop(Section):
+    """Reasons to stop before the budget is spent. The first that holds ends the campaign."""
+
+    target: dict[Name, Number] | None = Field(None, min_length=1)
+    """Results that are good enough, all at once. For `goal: match`, the distance that is close enough."""
+    patience: int | None = Field(None, ge=1)
+    """This many experiments in a row without a better result."""
+    deadline: datetime | None = None
+    """Nothing starts after this time. Without a zone, it is the local time where the file is read."""
+
+    @field_validator("deadline", mode="before")
+    @classmethod
+    def _written_out(cls, deadline: Any) -> Any:
+        if isinstance(deadline, int | float) or (isinstance(deadline, str) and "-" not in deadline):
+            raise ValueError(f"{deadline!r} is not a time such as 2027-03-01 18:00")
+        return deadline
+
+    @field_validator("deadline")
+    @classmethod
+    def _with_zone(cls, deadline: datetime | None) -> datetime | None:
+        return deadline if deadline is None or deadline.tzinfo else deadline.astimezone()
