@@ -1,0 +1,140 @@
+"""Packs problems of one shape into tensors, and refits their GPs together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from scipy.special import ndtri
+from torch import Tensor
+
+from labtide_campaign.axis import Array
+from labtide_workers.planning.problem import Problem, padded
+from labtide_workers.planning.sampler import sobol
+from labtide_workers.surrogate.acquisition import Acquisition
+from labtide_workers.surrogate.boxes import Boxes
+from labtide_workers.surrogate.fit import EXTRA, FIT_ROWS, Factorised, Observations, fit
+from labtide_workers.surrogate.posterior import Posterior, Regions
+
+
+class Batch:
+    def __init__(self, problems: Sequence[Problem], device: torch.device) -> None:
+        self.problems, self.device = problems, device
+        self.pickers = [problem.picker for problem in problems]
+        self.outputs, self.matched = len(problems[0].outputs), problems[0].matched
+        self.width = max(picker.domain.features.width for picker in self.pickers)
+        data = self._observations()
+        self.hyperparameters = fit(data, self._previous(data.groups.shape[1]))
+        self.fitted = Factorised(data, self.hyperparameters)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    def features(self, points: Sequence[Array], length: int = 1) -> Tensor:
+        """Each campaign's points, padded with zeros: (B, at least `length`, F)."""
+        features = np.zeros((len(points), max(length, *map(len, points)), self.width))
+        for picker, own, out in zip(self.pickers, points, features, strict=True):
+            if len(own):
+                picker.domain.features(own, out)
+        return self.tensor(features)
+
+    def fitted_hyperparameters(self) -> list[list[list[float]]]:
+        """For each campaign, without padding. NaN marks a fit that failed."""
+        fitted = self.hyperparameters.masked_fill(self.fitted.failed[:, None], torch.nan)
+        rows = fitted.cpu().numpy().round(4).reshape(len(self.pickers), self.outputs, -1).tolist()
+        counts = [len(picker.domain.features.groups) for picker in self.pickers]
+        return [[row[:count] + row[-EXTRA:] for row in own] for own, count in zip(rows, counts, strict=True)]
+
+    def posterior(self) -> Posterior:
+        """Shifted by the advice."""
+        posterior = Posterior.of(self.fitted)
+        return posterior.shifted(self._regions()) if any(picker.regions for picker in self.pickers) else posterior
+
+    def acquisition(self) -> Acquisition:
+        """With the running experiments taken into account."""
+        references, fronts, _ = zip(*(problem.incumbents for problem in self.problems), strict=True)
+        boxes = Boxes.above(self.tensor(np.array(references)))
+        for leaders in self.tensor(_stacked(fronts, -np.inf)).unbind(1):
+            boxes = boxes.without(leaders[:, None])
+        acquisition = Acquisition(self.posterior(), boxes, self.matched)
+        pending = [picker.request.pending for picker in self.pickers]
+        if most := max(map(len, pending)):
+            features, counts = self.features(pending), [len(points) for points in pending]
+            draws = self.draws(counts)
+            for turn in range(most):
+                acquisition = acquisition.after(features[:, turn], draws[:, turn], self.tensor(np.array(counts) > turn))
+        return acquisition
+
+    def draws(self, counts: Sequence[int]) -> Tensor:
+        """Standard normal draws for this many experiments of each campaign: (B, most, M, S)."""
+        samples = 32 if len(self.matched) == 1 else 16
+        draws = []
+        for picker, count in zip(self.pickers, counts, strict=True):
+            uniform = sobol(samples, count * self.outputs, picker.rng) if count else np.empty((samples, 0))
+            if len(picker.request.pending):  # two shifts of one sequence would be correlated
+                uniform = picker.rng.permutation(uniform)
+            draws.append(ndtri(uniform.T.clip(1e-6, 1 - 1e-6)).reshape(count, self.outputs, samples))
+        return self.tensor(_stacked(draws, 0.0))
+
+    def _observations(self) -> Observations:
+        count, rows = len(self.problems), padded(len(self.problems[0].points))
+        features = np.zeros((count, rows, self.width))
+        outcomes, noise = np.full((2, count, self.outputs, rows), np.nan)
+        related = np.zeros((count, 1, rows), dtype=bool)
+        for index, problem in enumerate(self.problems):
+            size, own = len(problem.points), problem.own
+            order: np.ndarray | slice = slice(None)
+            if size > FIT_ROWS:  # the fit sees only the first rows, so they must be a fair sample
+                shuffle = np.random.default_rng(0).permutation
+                order = np.concatenate([shuffle(own), own + shuffle(size - own)])
+            problem.picker.domain.features(problem.points[order], features[index])
+            features[index, own:size, problem.picker.domain.features.width - 1] = 1
+            related[index, 0, own:] = True
+            for position, output in enumerate(problem.outputs):
+                outcomes[index, position, :size] = output.outcomes[order]
+                noise[index, position, :size] = output.noise[order]
+        sources = np.stack([~related, related], axis=-1) & ~np.isnan(outcomes)[..., None]
+        layouts = [picker.domain.features for picker in self.pickers]
+        return Observations(
+            features=self._each_output(self.tensor(features)),
+            outcomes=self.tensor(np.nan_to_num(outcomes)).flatten(0, 1),
+            sources=self.tensor(sources.astype(float)).flatten(0, 1),
+            known_noise=self.tensor(noise).flatten(0, 1),
+            groups=self._each_output(self.tensor(_stacked([layout.groups for layout in layouts], 0.0))),
+            lengthscale_prior=self._each_output(self.tensor(_stacked([layout.prior for layout in layouts], 1.0))),
+        )
+
+    def _previous(self, lengthscales: int) -> Tensor:
+        previous = np.full((len(self.pickers), self.outputs, lengthscales + EXTRA), np.nan)
+        for picker, rows in zip(self.pickers, previous, strict=True):
+            count = len(picker.domain.features.groups)
+            for row, last in zip(rows, picker.request.hyperparameters, strict=False):
+                if len(last) == count + EXTRA:
+                    row[:count], row[-EXTRA:] = last[:count], last[count:]
+        return self.tensor(previous).flatten(0, 1)
+
+    def _regions(self) -> Regions:
+        points, weights = [], []
+        for picker in self.pickers:
+            grids = [grid for _, grid in picker.regions]
+            points.append(np.concatenate([picker.taken[:0], *(grid.points for grid in grids)]))
+            membership = np.repeat(np.eye(len(grids)), [len(grid.points) for grid in grids], axis=0)
+            weights.append(membership * np.concatenate([[], *(grid.weights for grid in grids)])[:, None])
+        confidence = _stacked([np.array([c for c, _ in picker.regions]) for picker in self.pickers], 0.0)
+        is_objective = np.arange(self.outputs) < len(self.matched)
+        matched = np.array([output.matched for problem in self.problems for output in problem.outputs])
+        return Regions(
+            grid=self._each_output(self.features(points)),
+            weights=self._each_output(self.tensor(_stacked(weights, 0.0))),
+            confidence=self.tensor(confidence[:, None] * is_objective[:, None]).flatten(0, 1),
+            matched=self.tensor(matched),
+        )
+
+    def _each_output(self, tensor: Tensor) -> Tensor:
+        return tensor.repeat_interleave(self.outputs, 0)
+
+
+def _stacked(arrays: Sequence[Array], filler: float) -> Array:
+    stacked = np.full((len(arrays), *map(max, zip(*(array.shape for array in arrays), strict=True))), filler)
+    for target, array in zip(stacked, arrays, strict=True):
+        target[tuple(map(slice, array.shape))] = array
+    return stacked

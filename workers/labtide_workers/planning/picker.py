@@ -1,0 +1,93 @@
+"""One campaign's side of a decision: where it may still look, what is taken, and what it has picked."""
+
+import numpy as np
+
+from labtide_campaign.advice import Condition
+from labtide_campaign.axis import Array, Mask
+from labtide_campaign.experiments import Origin
+from labtide_campaign.space import keys
+from labtide_workers.planning.domain import domain_of
+from labtide_workers.planning.regions import Grid, grid_of
+from labtide_workers.planning.requests import Plan, Request
+
+RESOLUTION = 1e-4
+"""On a continuous axis, points closer than this share of the range are the same experiment."""
+
+
+class Picker:
+    def __init__(self, request: Request) -> None:
+        self.request, self.space = request, request.campaign.space
+        self.domain = domain_of(request.campaign)
+        self.sampler = self.domain.sampler
+        """Narrows to the shared values once a plate has its first well."""
+        self.rng = np.random.default_rng([request.campaign.seed, request.decision])
+        self.taken = np.concatenate([request.evidence.points, request.pending, request.barred])
+        self.plan = Plan()
+        laid = [(advice.confidence, grid_of(advice.where, self.sampler)) for advice in request.advice]
+        self.regions: list[tuple[float, Grid]] = [(c, grid) for c, grid in laid if grid is not None and c > 0]
+        self._shared = [name for name, parameter in request.campaign.parameters.items() if parameter.shared]
+        self._smooth = [(column, axis) for column, axis in enumerate(self.sampler.axes) if axis.values is None]
+        self._exhausted = False
+
+    @property
+    def wants_more(self) -> bool:
+        return len(self.plan.conditions) < self.request.count and not self._exhausted
+
+    def new(self, points: Array) -> Mask:
+        """Which points haven't been run, and fit the plate."""
+        if self.sampler.listed is None and self._smooth:
+            gaps = np.abs(self._located(points)[:, None] - self._located(self.taken))
+            new = np.asarray((gaps > RESOLUTION).any(axis=2).all(axis=1))
+        else:
+            taken = set(keys(self.taken))
+            new = np.array([key not in taken for key in keys(points)], dtype=bool)
+        if self.plan.conditions and self._shared:
+            columns = [self.space.columns[name] for name in self._shared]
+            new &= (points[:, columns] == self.taken[-1, columns]).all(axis=1)
+        return new
+
+    def fresh(self, count: int) -> Array:
+        """Up to `count` new points in random order. If the space is listed, none means that it is exhausted."""
+        if self.sampler.listed is None:
+            points = self.sampler.sample(count, self.rng)
+            return points if self._smooth else points[self.new(points)]
+        points = self.sampler.sample(count + len(self.taken), self.rng)
+        return points[self.new(points)][:count]
+
+    def take(self, ranked: Array, origin: Origin) -> bool:
+        """Pick the first of these points that is allowed and new."""
+        for chunk in (ranked[:1], *(ranked[start : start + 32] for start in range(1, len(ranked), 32))):
+            points = self._tidied(chunk)
+            if len(usable := points[self.space.allows(points) & self.new(points)]):
+                self._keep(usable[0], origin)
+                return True
+        return False
+
+    def give_up(self) -> None:
+        self._exhausted = True
+
+    def _keep(self, point: Array, origin: Origin) -> None:
+        self.taken = np.concatenate([self.taken, point[None]])
+        self.plan.conditions.append(conditions := self.space.decode(point))
+        self.plan.origins.append(origin)
+        if self._shared and len(self.plan.conditions) == 1:
+            plate = {name: Condition(value=conditions[name]) for name in self._shared}
+            if (narrowed := self.sampler.within(plate)) is None:
+                return self.give_up()
+            self.sampler = narrowed
+        return None
+
+    def _tidied(self, points: Array) -> Array:
+        """Free continuous values keep about six digits of their range, so that they can be read and typed."""
+        points = points.copy()
+        for column, axis in self._smooth:
+            if self.sampler.smooth[column]:
+                digits = 6 - int(np.ceil(np.log10(axis.low if axis.log else axis.high - axis.low)))
+                points[:, column] = points[:, column].round(digits).clip(axis.low, axis.high)
+        return points
+
+    def _located(self, points: Array) -> Array:
+        located = points / RESOLUTION**2  # any difference on a discrete axis counts
+        for column, axis in self._smooth:
+            located[:, column] = axis.to_unit(points[:, column])
+        return located

@@ -1,0 +1,87 @@
+"""One campaign's modelling problem, as arrays, and its padded shape."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from labtide_campaign.axis import Array
+from labtide_campaign.goals import Goals
+from labtide_workers.planning.outputs import Output, limit_outputs, objective_outputs, standardised_scores
+from labtide_workers.planning.picker import Picker
+
+_MOST_LEADERS = 1024
+"""A front of n points in K objectives needs up to about n^(K/2) boxes, so it is thinned to keep that near this."""
+
+
+def padded(size: int) -> int:
+    """The next of 8, 16, 24, 32, 48, 64, 80, 96, …, 128, 160, …: few sizes, and little waste."""
+    step = 8 if size <= 32 else max(16, 2 ** ((size - 1).bit_length() - 3))
+    return -(-size // step) * step
+
+
+class Problem:
+    def __init__(self, picker: Picker, points: Array, outputs: Sequence[Output], objectives: int) -> None:
+        self.picker, self.points, self.outputs = picker, points, outputs
+        self.own = len(picker.request.evidence.points)
+        """The rows after these are the related campaign's."""
+        self.matched = tuple(output.matched for output in outputs[:objectives])
+
+    @classmethod
+    def of(cls, picker: Picker) -> Self:
+        evidence, goals = picker.request.evidence, picker.request.campaign.goals
+        points, values = with_related(picker)
+        objectives = objective_outputs(goals, values, len(evidence.points))
+        return cls(picker, points, [*objectives, *limit_outputs(goals, values, evidence)], len(objectives))
+
+    @property
+    def shape(self) -> tuple[object, ...]:
+        """Problems of one shape are solved together."""
+        picker = self.picker
+        grid = sum(len(grid.points) for _, grid in picker.regions)
+        return (
+            padded(len(self.points)),
+            padded(picker.domain.features.width),
+            len(self.outputs),
+            self.matched,
+            grid.bit_length(),
+            (len(picker.request.pending) + picker.request.count - 1).bit_length(),
+            bool(picker.sampler.smooth.any()),
+        )
+
+    @cached_property
+    def incumbents(self) -> tuple[Array, Array, Array]:
+        """The level that counts as no gain, (K,); the front, (leaders, K); and a few good points to search around.
+
+        These are observed results that are feasible and inside today's space. Advice never shifts them.
+        """
+        request = self.picker.request
+        goals, evidence = request.campaign.goals, request.evidence
+        usable = request.campaign.space.allows(evidence.points) & ~evidence.infeasible
+        leaders = goals.front(evidence.points, evidence.values, usable)
+        values = np.array([leader.values for leader in leaders]).reshape(-1, len(goals.names))
+        front = standardised_scores(goals, self.outputs, values)
+        good = evidence.points[[leader.rows[0] for leader in leaders]]
+        if len(self.matched) == 1 and leaders:
+            return front[0], front[:0], good
+        most = max(8, int(_MOST_LEADERS ** (2 / max(len(self.matched) + 1, 3))))
+        kept = np.unique(np.linspace(0, len(front) - 1, min(most, len(front))).round().astype(int))
+        return self._reference(goals), front[kept], good
+
+    def _reference(self, goals: Goals) -> Array:
+        """The worse end of an objective's bounds, or else a little under its worst result."""
+        reference = []
+        for objective, output in zip(goals.objectives.values(), self.outputs[: len(self.matched)], strict=False):
+            if objective.bounds is not None and len(self.matched) > 1:
+                worst = objective.merit(np.array(objective.bounds)).min()
+                reference.append(max(-1e3, (worst - (0 if output.matched else output.offset)) / output.scale))
+            else:
+                merits = -np.abs(output.outcomes) if output.matched else output.outcomes
+                reference.append(np.nanmin(merits, initial=0) - 0.3)
+        return np.array(reference)
+
+
+def with_related(picker: Picker) -> tuple[Array, Array]:
+    evidence, (points, values) = picker.request.evidence, picker.domain.related
+    return np.concatenate([evidence.points, points]), np.concatenate([evidence.values, values])

@@ -1,0 +1,133 @@
+"""The noise-free posterior of a batch of GPs, with LGBO's mean shift, and conditioning on running experiments."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from labtide_workers.surrogate.fit import JITTER, Factorised
+from labtide_workers.surrogate.kernel import lifted, matern
+
+MOST_PUSH = 1.0
+"""However many regions agree, no mean moves by more than this many of its own standard deviations."""
+
+
+@dataclass(frozen=True)
+class Regions:
+    grid: Tensor
+    """(G, g, F): the points of all regions."""
+    weights: Tensor
+    """(G, g, regions): each column sums to 1, or to 0 in padding."""
+    confidence: Tensor
+    """(G, regions): 0 for outputs that are never shifted."""
+    matched: Tensor
+    """(G,): whether better means nearer to 0."""
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """With u(x) = k(x, anchors) @ projector, the mean is constant + u₀ and the covariance is signal·k − u₁…·u₁…ᵀ.
+
+    The shift and each conditioning only add anchors and columns, so a prediction stays two matrix products.
+    """
+
+    scale: Tensor
+    """(G, 1, F)"""
+    signal: Tensor
+    """(G, 1)"""
+    constant: Tensor
+    """(G, 1)"""
+    anchors: Tensor
+    """(G, A, F), scaled"""
+    projector: Tensor
+    """(G, A, 1 + n + conditioned)"""
+    draws: Tensor | None = None
+    """(G, conditioned, S): the standard normal draws behind the conditioned points' outcomes."""
+
+    @classmethod
+    def of(cls, fitted: Factorised) -> Self:
+        columns = torch.cat([fitted.weights[..., None], fitted.whitener.mT], -1)
+        projector = columns.mul_((fitted.signal * fitted.data.present)[..., None])
+        return cls(fitted.scale, fitted.signal, fitted.means[:, :1], fitted.scaled, projector)
+
+    @cached_property
+    def _lifted(self) -> Tensor:
+        return lifted(self.anchors)
+
+    def moments(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """(G, R, F) → the mean under each draw, (G, R, S), and the standard deviation, (G, R, 1)."""
+        return self._moments(self._project(features * self.scale))
+
+    def joint(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """(G, R, F) → the mean, (G, R), and the covariance, (G, R, R)."""
+        return self._joint(features * self.scale)[:2]
+
+    def differentiable(self, features: Tensor) -> tuple[Tensor, Tensor, Callable[[Tensor, Tensor], Tensor]]:
+        """`moments`, and the function that turns gradients with respect to them into one with respect to features."""
+        scaled = features * self.scale
+        correlation, slope = matern(scaled, self._lifted)
+        projected = torch.bmm(correlation, self.projector)
+        mean, deviation = self._moments(projected)
+
+        def pull_back(by_mean: Tensor, by_deviation: Tensor) -> Tensor:
+            by_projected = projected * (-by_deviation / deviation)
+            by_projected[..., 0] = by_mean.sum(-1)
+            if self.draws is not None:
+                by_projected[..., -self.draws.shape[1] :] += torch.bmm(by_mean, self.draws.mT)
+            pull = torch.bmm(by_projected, self.projector.mT).mul_(slope)
+            return torch.baddbmm(pull.sum(-1, keepdim=True) * scaled, pull, self.anchors, beta=-1).mul_(self.scale / 3)
+
+        return mean, deviation, pull_back
+
+    def shifted(self, regions: Regions) -> Self:
+        """LGBO's tilt: μ(x) + λ Σ(x, G) a, with λ = c / √(aᵀ Σ(G, G) a). Tilts add. Call it before `conditioned`."""
+        grid = regions.grid * self.scale
+        mean, covariance, whitened = self._joint(grid)
+        variance = (regions.weights * (covariance @ regions.weights)).sum(1)
+        deviation = variance.clamp_min(1e-12).sqrt()
+        push = regions.confidence * (variance > 1e-12)
+        to_target = -(regions.weights * mean[..., None]).sum(1) / deviation
+        push = torch.where(regions.matched[:, None], to_target.clamp(-push, push), push)
+        tilt = regions.weights @ (push / deviation)[..., None]
+        size = (tilt.mT @ covariance @ tilt).clamp_min(1e-300).sqrt()
+        tilt = tilt * (MOST_PUSH / size).clamp_max(1)
+
+        projector = self.projector.clone()
+        projector[..., :1] -= projector[..., 1:] @ (whitened.mT @ tilt)
+        on_grid = pad(self.signal[..., None] * tilt, (0, projector.shape[-1] - 1))
+        return replace(self, anchors=torch.cat([self.anchors, grid], 1), projector=torch.cat([projector, on_grid], 1))
+
+    def conditioned(self, features: Tensor, draws: Tensor, real: Tensor) -> tuple[Self, Tensor]:
+        """Draw the outcomes at one more point, (G, 1, F), and condition on them. Returns them too, as (G, S).
+
+        `draws` is (G, S), standard normal. Where `real`, (G, 1), is false, the point is padding and changes nothing.
+        """
+        scaled = features * self.scale
+        projected = self._project(scaled)
+        mean, deviation = self._moments(projected)
+        deviation = (deviation.square() + JITTER).sqrt()
+        column = torch.cat([-self.projector[..., 1:] @ projected[..., 1:].mT, self.signal[..., None]], 1)
+        projector = torch.cat([pad(self.projector, (0, 0, 0, 1)), column * (real[..., None] / deviation)], -1)
+        all_draws = draws[:, None] if self.draws is None else torch.cat([self.draws, draws[:, None]], 1)
+        posterior = replace(self, anchors=torch.cat([self.anchors, scaled], 1), projector=projector, draws=all_draws)
+        return posterior, mean[:, 0] + deviation[:, 0] * draws
+
+    def _project(self, scaled: Tensor) -> Tensor:
+        return torch.bmm(matern(scaled, self._lifted)[0], self.projector)
+
+    def _moments(self, projected: Tensor) -> tuple[Tensor, Tensor]:
+        mean = projected[..., :1] + self.constant[..., None]
+        if self.draws is not None:
+            mean = torch.baddbmm(mean, projected[..., -self.draws.shape[1] :], self.draws)
+        explained = torch.linalg.vector_norm(projected[..., 1:], dim=-1, keepdim=True).square_()
+        return mean, (self.signal[..., None] - explained).clamp_min_(1e-12).sqrt_()
+
+    def _joint(self, scaled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        projected = self._project(scaled)
+        whitened = projected[..., 1:]
+        prior = matern(scaled, lifted(scaled))[0].mul_(self.signal[..., None])
+        return projected[..., 0] + self.constant, prior.baddbmm_(whitened, whitened.mT, alpha=-1), whitened
