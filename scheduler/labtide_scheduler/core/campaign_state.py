@@ -1,0 +1,128 @@
+"""One campaign's state."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+from msgspec.structs import replace
+
+from labtide_campaign.advice import Advice
+from labtide_campaign.campaign import Campaign
+from labtide_campaign.experiments import Experiment, Origin, State
+from labtide_campaign.views import Status
+from labtide_scheduler.core.events import Consulted
+from labtide_workers.planning.requests import Evidence
+
+FILE_ADVISER = "campaign file"
+MOST_ADVICE = 20
+"""Of the advice that people give during a run, the newest this many count."""
+
+
+@dataclass(eq=False)
+class CampaignState:
+    campaign: Campaign
+    status: Status = Status.RUNNING
+    reason: str = ""
+    experiments: dict[str, Experiment] = field(default_factory=dict)
+    by_state: dict[State, dict[str, Experiment]] = field(default_factory=lambda: {state: {} for state in State})
+    evidence: dict[str, Experiment] = field(default_factory=dict)
+    """Completed and infeasible experiments, in the order of their results."""
+    spent: int = 0
+    origins: Counter[Origin] = field(default_factory=Counter)
+    revision: int = 0
+    """Rises whenever a plan could come out differently."""
+    planned_on: int = 0
+    """The revision that the last plan saw."""
+    decisions: int = 0
+    exhausted: bool = False
+    hyperparameters: list[list[float]] = field(default_factory=list)
+    given: list[tuple[str, Advice]] = field(default_factory=list)
+    """By people, during the run."""
+    model_advice: list[Advice] = field(default_factory=list)
+    last_advice: Consulted | None = None
+    last_query: Consulted | None = None
+    duration: float | None = None
+    """A running mean of an experiment's seconds."""
+    served_at: float = 0.0
+    _front: list[Experiment] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.campaign.name
+
+    @property
+    def proposed(self) -> dict[str, Experiment]:
+        return self.by_state[State.PROPOSED]
+
+    @property
+    def running(self) -> dict[str, Experiment]:
+        return self.by_state[State.RUNNING]
+
+    @property
+    def unknown(self) -> dict[str, Experiment]:
+        return self.by_state[State.UNKNOWN]
+
+    @property
+    def budget_left(self) -> int:
+        return (self.campaign.budget or 2**62) - self.spent
+
+    def enter(self, experiment: Experiment) -> None:
+        """Count an experiment in its present state. `leave` undoes this."""
+        self.experiments[experiment.id] = self.by_state[experiment.state][experiment.id] = experiment
+        self.spent += _uses_budget(experiment)
+        self.origins[experiment.origin] += 1
+        if experiment.state in (State.COMPLETED, State.INFEASIBLE):
+            self.evidence[experiment.id], self._front = experiment, None
+
+    def leave(self, experiment: Experiment) -> None:
+        del self.by_state[experiment.state][experiment.id]
+        self.spent -= _uses_budget(experiment)
+        self.origins[experiment.origin] -= 1
+        if self.evidence.pop(experiment.id, None) is not None:
+            self._front = None
+
+    def redefine(self, campaign: Campaign) -> None:
+        self.campaign, self.exhausted, self._front = campaign, False, None
+        self.revision += 1
+
+    def advice(self) -> list[tuple[str, Advice]]:
+        """What counts now, with its adviser. A model's advice lapses once several rounds of results have passed it."""
+        current = [*((FILE_ADVISER, advice) for advice in self.campaign.advice), *self.given[-MOST_ADVICE:]]
+        if self.last_advice is not None and self.has_model_advice:
+            current += [(self.last_advice.adviser, advice) for advice in self.model_advice]
+        return [(adviser, advice) for adviser, advice in current if advice.confidence > 0]
+
+    @property
+    def has_model_advice(self) -> bool:
+        if self.last_advice is None or self.campaign.llm.strategy == "none":
+            return False
+        return len(self.evidence) - self.last_advice.results <= max(10, 3 * self.campaign.in_flight)
+
+    def arrays(self) -> Evidence:
+        evidence = self.evidence.values()
+        infeasible = [experiment.state is State.INFEASIBLE for experiment in evidence]
+        results = [
+            {} if failed else experiment.results for experiment, failed in zip(evidence, infeasible, strict=True)
+        ]
+        points = self.campaign.space.encode([experiment.parameters for experiment in evidence])
+        return Evidence(points, self.campaign.goals.values(results), np.array(infeasible, dtype=bool))
+
+    def front(self) -> list[Experiment]:
+        """The best feasible result, or the Pareto front. Replicates count as their mean."""
+        if self._front is None:
+            goals, evidence, experiments = self.campaign.goals, self.arrays(), list(self.evidence.values())
+            allowed = self.campaign.space.allows(evidence.points) & ~evidence.infeasible
+            self._front = []
+            for leader in goals.front(evidence.points, evidence.values, allowed):
+                first = experiments[leader.rows[0]]
+                means = {
+                    name: mean for name, mean in zip(goals.names, leader.values.tolist(), strict=True) if mean == mean
+                }
+                self._front.append(replace(first, results=first.results | means, replicates=len(leader.rows)))
+        return self._front
+
+
+def _uses_budget(experiment: Experiment) -> bool:
+    if experiment.origin is Origin.IMPORTED or experiment.state in (State.PROPOSED, State.FAULTED):
+        return False
+    return experiment.state is not State.CANCELLED or bool(experiment.instrument)

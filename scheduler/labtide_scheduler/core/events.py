@@ -1,0 +1,165 @@
+"""Everything that the journal records. A change here is a change of the stored format."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from labtide_campaign.equipment import Equipment
+from labtide_campaign.errors import InvalidInput
+from labtide_campaign.experiments import Conditions, Experiment, State
+from labtide_campaign.tables import Table
+from labtide_campaign.views import Status
+
+FORMAT = 1
+
+
+class _Event(Struct, tag=True, kw_only=True, omit_defaults=True):
+    at: float
+
+
+class Opened(_Event, kw_only=True):
+    """The first event of every journal."""
+
+    format: int
+
+
+class TableStored(_Event, kw_only=True):
+    digest: str
+    table: Table
+
+
+class Defined(_Event, kw_only=True):
+    """A campaign was submitted or changed."""
+
+    campaign: str
+    digest: str
+    document: dict[str, Any]
+    tables: dict[str, str]
+    """The document's keys that hold tables, and the digest under which each is stored."""
+
+
+class StatusSet(_Event, kw_only=True):
+    campaign: str
+    status: Status
+    reason: str = ""
+
+
+class Planned(_Event, kw_only=True):
+    campaign: str
+    experiments: list[Experiment]
+    hyperparameters: list[list[float]]
+    basis: int
+    """The campaign's revision when the plan was asked for."""
+    exhausted: bool = False
+
+
+class Withdrawn(_Event, kw_only=True):
+    """Proposals that never started are dropped."""
+
+    campaign: str
+    experiments: list[str]
+
+
+class Imported(_Event, kw_only=True):
+    campaign: str
+    experiments: list[Experiment]
+
+
+class Advised(_Event, kw_only=True):
+    """By a person."""
+
+    campaign: str
+    adviser: str
+    advice: dict[str, Any]
+
+
+class Consulted(_Event, kw_only=True):
+    """An LLM query ended, with advice or with the reason why there is none."""
+
+    campaign: str
+    adviser: str
+    results: int
+    """How many results the model was shown."""
+    seconds: float
+    advice: Sequence[dict[str, Any]] = ()
+    reasoning: str = ""
+    failure: str = ""
+    detail: str = ""
+
+
+class Registered(_Event, kw_only=True):
+    equipment: Equipment
+    connection: str
+
+
+class Held(_Event, kw_only=True):
+    instrument: str
+    reason: str
+    """Empty when the instrument is released."""
+
+
+class Started(_Event, kw_only=True):
+    experiments: list[str]
+    run: str = ""
+    """Empty when they are handed to the caller of an `Optimizer`."""
+    instrument: str = ""
+    connection: str = ""
+
+
+class Moved(_Event, kw_only=True):
+    """An experiment changed state. Results that it doesn't give stay as they were."""
+
+    experiment: str
+    state: State
+    detail: str = ""
+    results: dict[str, float] | None = None
+    notes: dict[str, str] | None = None
+
+
+class Outcome(Struct, kw_only=True, omit_defaults=True):
+    """What an instrument or a person says about one experiment."""
+
+    experiment: str
+    state: State = State.COMPLETED
+    results: dict[str, float] = {}  # noqa: RUF012 - msgspec copies an empty default
+    notes: dict[str, str] = {}  # noqa: RUF012
+    detail: str = ""
+    retry: bool = False
+    parameters: Conditions = {}  # noqa: RUF012
+
+
+class Closed(_Event, kw_only=True):
+    """A run's slot is free again."""
+
+    run: str
+    report: str = ""
+    """The digest of its report. Empty if a person settled it."""
+
+
+class Stray(_Event, kw_only=True):
+    """A report that changes no experiment. It is kept all the same."""
+
+    run: str
+    report: str
+    outcomes: list[Outcome]
+
+
+Event = (
+    Opened | TableStored | Defined | StatusSet | Planned | Withdrawn | Imported | Advised | Consulted
+    | Registered | Held | Started | Moved | Closed | Stray
+)  # fmt: skip
+
+_decoder = msgspec.json.Decoder(list[Event])
+
+
+def encode(events: Sequence[Event]) -> bytes:
+    return msgspec.json.encode(events)
+
+
+def decode(entry: bytes, source: str) -> list[Event]:
+    try:
+        return _decoder.decode(entry)
+    except msgspec.DecodeError as error:
+        raise InvalidInput(f"{source} is damaged, or was written by a newer version of Labtide: {error}") from None
