@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint requirements.lock
+PROTOS := $(wildcard protos/labtide_protos/v1/*.proto)
+STUBS ?= protos
+
+.PHONY: demo test lint stubs model-server bench-tools
+
+demo: $(VENV)/.installed
+	$(BIN)/labtide demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --package labtide_instruments
+	$(BIN)/lint-imports
+	fresh=$$(mktemp -d) && $(MAKE) --silent stubs STUBS=$$fresh && \
+	  diff --recursive --exclude='*.proto' --exclude='__*' $$fresh/labtide_protos/v1 protos/labtide_protos/v1
+
+stubs: $(VENV)/.dev
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc --proto_path=protos --python_out=$(STUBS) \
+	  --grpc_python_out=$(STUBS) --mypy_out=quiet:$(STUBS) --mypy_grpc_out=quiet:$(STUBS) $(PROTOS)
+
+# A real OpenAI-compatible server, for the test that needs one.
+model-server: $(VENV)/.dev
+	$(PIP) 'transformers[serving]' requests
+
+bench-tools: $(VENV)/.dev
+	$(PIP) --editable '.[bench]'
+
+$(VENV)/.installed: pyproject.toml requirements.lock
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) --editable .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.installed
+	$(PIP) --editable '.[dev]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Labtide's gRPC services: the `.proto` files, their generated stubs, and what both ends share."""
