@@ -1,0 +1,85 @@
+"""The `labtide-instrument` command."""
+
+import asyncio
+import importlib
+import inspect
+import logging
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from labtide_campaign.errors import InvalidInput, LabtideError
+from labtide_campaign.yaml_file import Unquoted
+from labtide_instruments.agent import Agent
+from labtide_instruments.instrument import Instrument
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.argument("driver")
+@click.option(
+    "--scheduler", metavar="HOST:PORT", envvar="LABTIDE_SCHEDULER", help="Default: the lab in the home folder."
+)
+@click.option("--home", type=click.Path(path_type=Path), help="Default: $LABTIDE_HOME or ./.labtide.")
+@click.option("--name", help="The instrument's name in the lab.")
+@click.option("--kind", help="Its kind, if not the driver's own.")
+@click.option("--slots", type=click.IntRange(min=1), help="How many runs it can do at once.")
+@click.option(
+    "--set", "arguments", multiple=True, metavar="KEY=VALUE", help="An argument for the driver's constructor."
+)
+def main(
+    driver: str, scheduler: str | None, home: Path | None, arguments: tuple[str, ...], **overrides: object
+) -> None:
+    """Connect DRIVER, written module:Class, to a lab. It waits for a scheduler that is away."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    try:
+        instrument = _load(driver, arguments)
+        vars(instrument).update({key: value for key, value in overrides.items() if value is not None})
+        asyncio.run(_serve(Agent(instrument, scheduler, home)))
+    except asyncio.CancelledError:
+        sys.exit(1)
+    except LabtideError as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(2 if isinstance(error, InvalidInput) else 1)
+
+
+def _load(driver: str, arguments: tuple[str, ...]) -> Instrument:
+    module, _, name = driver.rpartition(":")
+    if not module or not all("=" in argument for argument in arguments):
+        raise InvalidInput("write the driver as module:Class, and each --set as KEY=VALUE")
+    if module.endswith(".py"):
+        sys.path.insert(0, str(Path(module).absolute().parent))
+        module = Path(module).stem
+    else:
+        sys.path.insert(0, str(Path.cwd()))
+    try:
+        kind = getattr(importlib.import_module(module), name, None)
+    except ImportError as error:
+        raise InvalidInput(f"can't import {module}: {error}") from None
+    if not (isinstance(kind, type) and issubclass(kind, Instrument)):
+        raise InvalidInput(f"{module} has no subclass of Instrument named {name}")
+    keywords = {key: Unquoted(value).typed() for key, _, value in (argument.partition("=") for argument in arguments)}
+    try:
+        inspect.signature(kind).bind(**keywords)
+    except TypeError as error:
+        raise InvalidInput(f"{name}: {error}; arguments are given with --set KEY=VALUE") from None
+    return kind(**keywords)
+
+
+async def _serve(agent: Agent) -> None:
+    serving, loop = asyncio.create_task(agent.serve()), asyncio.get_running_loop()
+    stopping = False
+
+    def interrupted() -> None:
+        nonlocal stopping
+        if stopping:
+            serving.cancel()
+        elif agent.busy:
+            logging.info("finishing what is running; interrupt again to abandon it")
+        stopping = True
+        agent.stop()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(interrupted))
+    await serving
