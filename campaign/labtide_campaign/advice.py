@@ -15,8 +15,8 @@ class Condition(Section):
     """What one parameter is held to. A bare name or number stands for `value`, and a list for `choices`."""
 
     range: Interval | None = None
-    choices: list[str] | None = Field(None, min_length=1)
-    levels: list[Number] | None = Field(None, min_length=1)
+    choices: list[str] | None = Field(default=None, min_length=1)
+    levels: list[Number] | None = Field(default=None, min_length=1)
     value: str | Number | None = None
 
     @classmethod
@@ -47,9 +47,9 @@ Region = dict[Name, Condition]
 class Advice(Section):
     where: Region = Field(min_length=1)
     """The region. A single number means its neighbourhood."""
-    confidence: float = Field(0.5, ge=0, le=1)
+    confidence: float = Field(default=0.5, ge=0, le=1)
     """How far the region's predicted results are lifted, in standard deviations."""
-    reason: str = Field("", max_length=2000)
+    reason: str = Field(default="", max_length=2000)
 
 
 def typed(region: Region, parameters: Mapping[str, Parameter]) -> Region:

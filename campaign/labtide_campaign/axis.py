@@ -72,7 +72,7 @@ class Axis:
     def nearest(self, numbers: Array) -> Array:
         """The allowed value closest to each number."""
         if self.values is None:
-            return numbers.clip(self.low, self.high)
+            return np.asarray(numbers.clip(self.low, self.high))
         above = self.values.searchsorted(numbers).clip(max=len(self.values) - 1)
         lower, upper = self.values[np.maximum(above - 1, 0)], self.values[above]
         return np.where(numbers - lower <= upper - numbers, lower, upper)
@@ -100,7 +100,7 @@ class Axis:
             return self.from_unit(uniform)
         if self.log and len(self.values) > 16:
             return self.nearest(self.from_unit(uniform))
-        return self.values[(uniform * len(self.values)).astype(int)]
+        return self.values.take((uniform * len(self.values)).astype(np.intp))
 
     def meets(self, numbers: Array, condition: Condition) -> Mask:
         if condition.range is not None:

@@ -57,7 +57,7 @@ class Campaign(Section):
 
     name: Annotated[Name, Field(max_length=100)] = "campaign"
     """Unique in a lab. The file's own name by default."""
-    description: str = Field("", max_length=20_000)
+    description: str = Field(default="", max_length=20_000)
     """What the experiment is. The LLM reads this."""
     parameters: dict[Name, Parameter] = Field(min_length=1, max_length=200)
     objectives: dict[Name, Objective] = Field(min_length=1, max_length=6)
@@ -75,23 +75,23 @@ class Campaign(Section):
     """A table of results from before the campaign."""
     related: _TableKey = None
     """A table of results from a related campaign, to learn from."""
-    advice: list[Advice] = Field([], max_length=20)
+    advice: list[Advice] = Field(default=[], max_length=20)
     """What an expert expects."""
     instrument: InstrumentChoice | None = None
-    budget: int | None = Field(None, ge=1)
+    budget: int | None = Field(default=None, ge=1)
     """The number of experiments."""
-    max_running: int | None = Field(None, ge=1, le=1536)
+    max_running: int | None = Field(default=None, ge=1, le=1536)
     """Experiments in flight: one by default, or one plate."""
-    plate_size: int | None = Field(None, ge=1, le=1536)
+    plate_size: int | None = Field(default=None, ge=1, le=1536)
     """Experiments that go to an instrument together."""
-    replicates: int = Field(1, ge=1, le=100)
+    replicates: int = Field(default=1, ge=1, le=100)
     """How often each set of conditions is run."""
     stop: Stop = Stop()
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     llm: LlmOptions = LlmOptions()
     owner: Name | None = None
     """Instrument time is shared fairly between owners."""
-    priority: int = Field(0, ge=-1000, le=1000)
+    priority: int = Field(default=0, ge=-1000, le=1000)
     """Higher goes first."""
 
     @classmethod

@@ -31,9 +31,9 @@ class Equipment(Struct, frozen=True, omit_defaults=True):
     name: str
     kind: str
     slots: int = 1
-    inputs: dict[str, Input] = {}  # noqa: RUF012 - msgspec copies an empty default
+    inputs: dict[str, Input] = {}
     """If it declares any, it takes no other parameter."""
-    outputs: dict[str, str] = {}  # noqa: RUF012
+    outputs: dict[str, str] = {}
     """The results that it measures, with their units."""
 
     def objection(

@@ -43,8 +43,8 @@ class Experiment(Struct, kw_only=True, omit_defaults=True):
     origin: Origin
     campaign: str = ""
     state: State = State.PROPOSED
-    results: dict[str, float] = {}  # noqa: RUF012 - msgspec copies an empty default
-    notes: dict[str, str] = {}  # noqa: RUF012
+    results: dict[str, float] = {}
+    notes: dict[str, str] = {}
     """Whatever was reported and isn't a finite number."""
     detail: str = ""
     """Why it is in its state."""

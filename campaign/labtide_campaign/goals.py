@@ -28,7 +28,7 @@ class Objective(Section):
     """With weights, the objectives are scaled by their `bounds` and added up. Without, they form a Pareto front."""
     bounds: Interval | None = None
     """The lowest and highest result of interest. A Pareto front isn't extended past the worse end."""
-    standard_error: Annotated[Number, Field(ge=0)] | Name | None = Field(None, union_mode="left_to_right")
+    standard_error: Annotated[Number, Field(ge=0)] | Name | None = Field(default=None, union_mode="left_to_right")
     """The known noise of one result: a number, or the name of the measurement that carries it."""
 
     @classmethod

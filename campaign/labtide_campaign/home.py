@@ -26,6 +26,10 @@ class Home:
         return self.path / name
 
     @property
+    def journal_file(self) -> Path:
+        return self.path / "journal.sqlite"
+
+    @property
     def address_file(self) -> Path:
         return self.path / "address"
 

@@ -52,9 +52,9 @@ class LlmOptions(Section):
 class Stop(Section):
     """Reasons to stop before the budget is spent. The first that holds ends the campaign."""
 
-    target: dict[Name, Number] | None = Field(None, min_length=1)
+    target: dict[Name, Number] | None = Field(default=None, min_length=1)
     """Results that are good enough, all at once. For `goal: match`, the distance that is close enough."""
-    patience: int | None = Field(None, ge=1)
+    patience: int | None = Field(default=None, ge=1)
     """This many experiments in a row without a better result."""
     deadline: datetime | None = None
     """Nothing starts after this time. Without a zone, it is the local time where the file is read."""

@@ -16,7 +16,7 @@ class Choice(Section):
 
     smiles: str | None = None
     """The molecule. Needs the `chem` extra."""
-    descriptors: dict[Name, Number] | None = Field(None, min_length=1)
+    descriptors: dict[Name, Number] | None = Field(default=None, min_length=1)
     """Your own numbers for this choice."""
 
     @classmethod
@@ -31,9 +31,9 @@ class Parameter(Section):
     """Lowest and highest value."""
     step: Annotated[Number, Field(gt=0)] | None = None
     """With `range`: the distance between values, counted from the lowest. Integers are `step: 1`."""
-    levels: list[Number] | None = Field(None, min_length=1)
+    levels: list[Number] | None = Field(default=None, min_length=1)
     """The numbers that are allowed."""
-    choices: dict[Name, Choice] | None = Field(None, min_length=1, max_length=MAX_CHOICES)
+    choices: dict[Name, Choice] | None = Field(default=None, min_length=1, max_length=MAX_CHOICES)
     """Categories: a list of names, or a mapping from each name to its `smiles` or `descriptors`."""
     log: bool = False
     """Search on a logarithmic scale."""

@@ -123,11 +123,11 @@ class Outcome(Struct, kw_only=True, omit_defaults=True):
 
     experiment: str
     state: State = State.COMPLETED
-    results: dict[str, float] = {}  # noqa: RUF012 - msgspec copies an empty default
-    notes: dict[str, str] = {}  # noqa: RUF012
+    results: dict[str, float] = {}
+    notes: dict[str, str] = {}
     detail: str = ""
     retry: bool = False
-    parameters: Conditions = {}  # noqa: RUF012
+    parameters: Conditions = {}
 
 
 class Closed(_Event, kw_only=True):

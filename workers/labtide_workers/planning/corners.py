@@ -50,8 +50,13 @@ def corners(space: Space, count: int, rng: np.random.Generator) -> Array:
     found = []
     for _ in range(count):
         cost = rng.normal(size=len(axes)) / spans @ basis
-        options = {"mip_rel_gap": 0.3, "node_limit": 20_000}
-        result = milp(cost, integrality=whole, bounds=Bounds(0, highest), constraints=rules, options=options)  # type: ignore[call-overload]
+        result = milp(
+            cost,
+            integrality=whole,
+            bounds=Bounds(0, highest),
+            constraints=rules,
+            options={"mip_rel_gap": 0.3, "node_limit": 20_000},
+        )
         if result.x is not None:
             point = offset + basis @ result.x
             point[[column for column, switch in present.items() if result.x[switch] < 0.5]] = 0

@@ -48,8 +48,16 @@ def check_plannable(campaign: Campaign) -> None:
     except InvalidInput as error:
         raise InvalidInput(f"{campaign.name}: {error}") from None
     if sampler.empty:
-        rules = [rule.text for rule in (*campaign.space.linear, *campaign.space.ingredient_limits)]
+        rules = [rule.text for rule in campaign.space.linear] + [rule.text for rule in campaign.space.ingredient_limits]
         named = "; ".join([*dict.fromkeys(rules), *(["forbid"] if campaign.forbid else [])])
         raise InvalidInput(
             f"{campaign.name}: the space is infeasible: no conditions were found that meet all of: {named}"
         )
+
+
+def check_schedulable(campaign: Campaign) -> None:
+    """A scheduler also needs to know where the experiments run, and when to stop."""
+    for key in ("instrument", "budget"):
+        if getattr(campaign, key) is None:
+            raise InvalidInput(f"{campaign.name}: {key}: is required on a scheduler")
+    check_plannable(campaign)

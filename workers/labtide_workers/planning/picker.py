@@ -37,7 +37,7 @@ class Picker:
         """Which points haven't been run, and fit the plate."""
         if self.sampler.listed is None and self._smooth:
             gaps = np.abs(self._located(points)[:, None] - self._located(self.taken))
-            new = np.asarray((gaps > RESOLUTION).any(axis=2).all(axis=1))
+            new = np.asarray(np.all(gaps.max(axis=2) > RESOLUTION, axis=1))
         else:
             taken = set(keys(self.taken))
             new = np.array([key not in taken for key in keys(points)], dtype=bool)

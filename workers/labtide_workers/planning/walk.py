@@ -15,7 +15,7 @@ class Walk:
         self.space = space
         axes = list(space.axes.values())
         self.low, self.high = np.array([(axis.low, axis.high) for axis in axes], dtype=float).T
-        self.tied: Mask = space.system.matrix.any(axis=0)
+        self.tied: Mask = np.asarray(space.system.matrix.any(axis=0))
         """The axes that constraints involve. The others are free to move alone."""
         for limit in space.ingredient_limits:
             self.tied[[space.columns[name] for name in limit.names]] = True

@@ -77,7 +77,7 @@ class Acquisition:
 
         def first_inverse_hessian(gradient: Tensor) -> Tensor:
             steepness = torch.linalg.vector_norm(gradient * reach, dim=-1, keepdim=True).clamp_min(1)
-            return (0.2 * reach.square() / steepness).diag_embed()
+            return torch.diag_embed(0.2 * reach.square() / steepness)
 
         bounds = torch.where(movable, 0, start), torch.where(movable, 1, start)
         points, values = minimize(

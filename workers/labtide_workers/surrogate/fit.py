@@ -113,7 +113,7 @@ class Factorised:
             math.sqrt(2) * data.sources,
         ]
         whitened = self.whitener @ torch.cat(moves, -1)
-        return 0.5 * whitened.mT @ whitened
+        return 0.5 * torch.bmm(whitened.mT, whitened)
 
 
 def fit(data: Observations, previous: Tensor) -> Tensor:

@@ -22,13 +22,13 @@ class _LogExcess(torch.autograd.Function):
         return excess.div_(squared).log_().sub_(squared, alpha=0.5).add_(0.5 * _TAIL**2 + math.log(_TAIL**2))
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
         return gradient * ctx.saved_tensors[0]  # type: ignore[no-any-return]
 
 
 def log_excess(z: Tensor) -> Tensor:
     """log E[max(0, z + ε)] = log(φ(z) + z Φ(z)), for a standard normal ε."""
-    return _LogExcess.apply(z)  # type: ignore[no-any-return]
+    return _LogExcess.apply(z)  # type: ignore[no-any-return, no-untyped-call]
 
 
 def log_excess_of_nearness(mean: Tensor, level: Tensor) -> Tensor:

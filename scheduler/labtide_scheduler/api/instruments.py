@@ -1,0 +1,54 @@
+"""The gRPC service that controllers call."""
+
+from typing import Any
+
+import msgspec
+
+from labtide_campaign.equipment import Equipment
+from labtide_protos.convert import plain
+from labtide_protos.v1 import instrument_pb2 as pb
+from labtide_protos.v1.instrument_pb2_grpc import InstrumentServiceServicer
+from labtide_scheduler.api.calls import answers, read_outcome
+from labtide_scheduler.core.sharing import units
+from labtide_scheduler.scheduler import Scheduler
+
+
+class InstrumentService(InstrumentServiceServicer):
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._engine, self._dispatcher = scheduler.engine, scheduler.dispatcher
+
+    @answers(pb.RegisterResponse)
+    async def Register(self, request: pb.RegisterRequest) -> Any:
+        equipment = msgspec.convert(plain(request) | {"slots": request.slots or 1}, Equipment)
+        connection = await self._dispatcher.register(equipment, request.runs)
+        return {"connection": connection, "lease_seconds": self._dispatcher.lease}
+
+    @answers(pb.ClaimResponse)
+    async def Claim(self, request: pb.ClaimRequest) -> Any:
+        seconds = min(request.wait_seconds, 60) if request.wait_seconds > 0 else 20
+        if (grant := await self._dispatcher.claim(request.connection, seconds)) is None:
+            return {}
+        campaign = self._engine.lab.campaign(grant.experiments[0].campaign).campaign
+        return {
+            "grant": {
+                "run": grant.run,
+                "campaign": campaign.name,
+                "tasks": [{"id": e.id, "parameters": e.parameters, "well": e.well} for e in grant.experiments],
+                "settings": campaign.instrument and campaign.instrument.settings,
+                "units": units(campaign),
+                "plate": grant.experiments[0].plate,
+            }
+        }
+
+    @answers(pb.StartResponse)
+    async def Start(self, request: pb.StartRequest) -> Any:
+        await self._dispatcher.start(request.connection, request.run)
+        return {}
+
+    @answers(pb.HeartbeatResponse)
+    async def Heartbeat(self, request: pb.HeartbeatRequest) -> Any:
+        return {"cancel": await self._dispatcher.heartbeat(request.connection, request.runs)}
+
+    @answers(pb.ReportResponse)
+    async def Report(self, request: pb.ReportRequest) -> Any:
+        return {"recognised": await self._dispatcher.report(request.run, list(map(read_outcome, request.outcomes)))}

@@ -1,0 +1,51 @@
+"""The scheduler's parts, put together on one event loop."""
+
+import asyncio
+import time
+
+from labtide_campaign.home import Home
+from labtide_scheduler.advice_desk import AdviceDesk
+from labtide_scheduler.core.views import Live, instrument_view
+from labtide_scheduler.dispatch import Dispatcher
+from labtide_scheduler.engine import Engine
+from labtide_scheduler.journal import Journal
+from labtide_scheduler.metrics import Metrics
+from labtide_scheduler.planning_desk import PlanningDesk
+from labtide_scheduler.workers import Workers
+
+
+class Scheduler:
+    """It answers calls as soon as its journal is read. It plans once it has workers, which take longer to start."""
+
+    def __init__(self, home: Home, journal: Journal, lease: float) -> None:
+        self.home, self.metrics = home, Metrics()
+        self.engine = Engine(journal, self.metrics)
+        self.dispatcher = Dispatcher(self.engine, lease)
+        self.workers: Workers | None = None
+        self._advice: AdviceDesk | None = None
+
+    async def work_with(self, workers: Workers) -> None:
+        """Plans, asks for advice and watches leases, until it is cancelled."""
+        self.workers, self._advice = workers, AdviceDesk(self.engine, workers)
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(PlanningDesk(self.engine, workers, self._advice, self.metrics).run())
+                group.create_task(self.dispatcher.run())
+        finally:
+            self.workers = None
+            await self._advice.close()
+
+    def live(self) -> Live:
+        return Live(
+            now=time.time(),
+            home=str(self.home.path),
+            model=self.workers.endpoint.model if self.workers and self.workers.endpoint else "",
+            silent=self.dispatcher.silent(),
+            progress=self.dispatcher.progress,
+            awaiting_advice=self._advice.waiting if self._advice else (),
+        )
+
+    def refresh_metrics(self) -> None:
+        lab, live = self.engine.lab, self.live()
+        instruments = [instrument_view(instrument, live) for instrument in lab.instruments.values()]
+        self.metrics.show([state.status for state in lab.campaigns.values()], instruments)

@@ -1,0 +1,20 @@
+"""What the scheduler needs from its workers."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from labtide_campaign.experiments import Conditions
+from labtide_campaign.views import Insight
+from labtide_workers.advice.queries import Endpoint, Query, Reply
+from labtide_workers.planning.requests import Plan, Request
+
+
+class Workers(Protocol):
+    planners: int
+    endpoint: Endpoint | None
+
+    async def plan(self, planner: int, requests: Sequence[Request]) -> list[Plan]: ...
+
+    async def explain(self, request: Request, conditions: Sequence[Conditions] | None) -> Insight: ...
+
+    async def consult(self, query: Query) -> Reply: ...

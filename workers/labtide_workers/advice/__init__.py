@@ -1,0 +1,1 @@
+"""Asks an LLM where to look next, and takes its reply as data alone."""
