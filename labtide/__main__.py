@@ -1,0 +1,3 @@
+from labtide.cli import main
+
+main(prog_name="labtide")

@@ -1,0 +1,133 @@
+"""A scheduler, its Ray and its simulated instruments, for as long as one command runs."""
+
+import contextlib
+import logging
+import math
+import signal
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from labtide.cli.show import Detailed, follow, say, show
+from labtide.client import Client
+from labtide_campaign.campaign import Campaign
+from labtide_campaign.errors import InvalidInput, LabtideError, Unavailable
+from labtide_campaign.experiments import Experiment
+from labtide_campaign.export import write_csv
+from labtide_campaign.home import Home
+from labtide_campaign.views import LabView
+from labtide_instruments import Agent, Instrument
+from labtide_instruments.simulators import Replay
+from labtide_scheduler.host import Host, Settings
+from labtide_scheduler.ray_session import ray_session
+from labtide_workers.advice.queries import OPENAI_URL, Endpoint
+
+_STUCK = 5.0
+"""Seconds for which only an operator can help before `run` gives up: long enough for a controller to reconnect."""
+
+
+@dataclass(frozen=True)
+class LocalLab:
+    home: Path | None
+    store: str | None
+    port: int
+    http_port: int
+    llm_model: str | None
+    llm_url: str | None
+    device: str
+    planners: int | None
+    ray_address: str | None
+    lease: float
+
+    def serve(self) -> None:
+        with contextlib.suppress(KeyboardInterrupt), self._hosted() as host, self._working(host):
+            say("Ready. Stop with Ctrl-C.")
+            while True:
+                host.wait(0.2)
+
+    def run(
+        self, campaigns: Sequence[Campaign], simulators: Sequence[Instrument], export: Path | None = None
+    ) -> list[Experiment]:
+        names = [campaign.name for campaign in campaigns]
+        try:
+            with self._hosted() as host, Client(host.address) as client:
+                if not all([client.submit(campaign).ended for campaign in campaigns]):  # noqa: C419 - all must be sent
+                    with self._working(host):
+                        for simulator in simulators:
+                            host.spawn(Agent(simulator, host.address, host.settings.home.path).serve())
+                        view = follow(_until_ended_or_stuck(host, client, names))
+                else:
+                    view = client.status(*names)
+                experiments = [experiment for name in dict.fromkeys(names) for experiment in client.experiments(name)]
+        except KeyboardInterrupt:
+            raise LabtideError("interrupted; nothing is lost, and running the same command again resumes") from None
+        show(Detailed(view))
+        if export:
+            write_csv(experiments, export)
+            say("", f"Wrote {len(experiments)} experiments to {export}")
+        if stuck := [f"{campaign.name}: {campaign.reason}" for campaign in view.campaigns if not campaign.ended]:
+            raise LabtideError("\n".join(["only an operator can help; afterwards, run this again", *stuck]))
+        return experiments
+
+    @property
+    def _endpoint(self) -> Endpoint | None:
+        if self.llm_url and not self.llm_model:
+            raise InvalidInput("--llm-url needs --llm-model")
+        return Endpoint(self.llm_model, self.llm_url or OPENAI_URL) if self.llm_model else None
+
+    @contextlib.contextmanager
+    def _hosted(self) -> Iterator[Host]:
+        endpoint, home = self._endpoint, Home.at(self.home)
+        logging.basicConfig(level=logging.WARNING, format="%(message)s")
+        for name in ("SIGTERM", "SIGHUP"):
+            if (
+                hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is not signal.SIG_IGN
+            ):  # as under nohup
+                signal.signal(getattr(signal, name), signal.default_int_handler)
+        with Host(Settings(home, self.store, self.port, self.http_port, self.lease)) as host:
+            say(f"Lab:           {home.path}")
+            say(f"Scheduler:     {host.address}")
+            say(f"Metrics:       {host.metrics_url}")
+            model = f"{endpoint.model} at {endpoint.url}" if endpoint else "none in use (name one with --llm-model)"
+            say(f"LLM:           {model}")
+            yield host
+
+    @contextlib.contextmanager
+    def _working(self, host: Host) -> Iterator[None]:
+        with ray_session(host.settings.home, self.ray_address) as session:
+            from labtide_scheduler.ray_workers import RayWorkers  # only now, once Ray's environment is set
+
+            say(
+                f"Ray dashboard: {session.dashboard}"
+                + (f" (token in {session.token_file})" if session.token_file else "")
+            )
+            workers = RayWorkers(self._endpoint, self.device, self.planners)
+            say(f"Planners:      {', '.join(f'planner-{n} on {device}' for n, device in enumerate(workers.devices))}", "")
+            with host.running(host.scheduler.work_with(workers)):
+                yield
+
+
+def _until_ended_or_stuck(host: Host, client: Client, names: Sequence[str]) -> Iterator[LabView]:
+    stuck_since = math.inf
+    while time.monotonic() - stuck_since < _STUCK:
+        with contextlib.suppress(Unavailable):  # the journal is away, and the scheduler is trying again
+            yield (view := client.status(*names))
+            unfinished = [campaign for campaign in view.campaigns if not campaign.ended]
+            if not unfinished:
+                return
+            stuck = all(campaign.needs_operator for campaign in unfinished)
+            stuck_since = min(stuck_since, time.monotonic()) if stuck else math.inf
+        host.wait(0.25)
+
+
+def replayed(campaign: Campaign, table: Path) -> tuple[Campaign, Replay]:
+    """The campaign held to a table's rows, and an instrument for it alone: no other campaign gets its answers."""
+    replay = Replay(table, campaign)
+    replay.name, replay.slots = f"replay of {campaign.name}", campaign.in_flight // (campaign.plate_size or 1)
+    if replay.left_out:
+        say(f"{table}: {replay.left_out} rows lie outside the space of {campaign.name}, and are left out")
+    instrument = {"kind": replay.kind, "name": replay.name}
+    return campaign.changed(
+        candidates=replay.conditions, instrument=instrument, budget=campaign.budget or len(replay.conditions)
+    ), replay

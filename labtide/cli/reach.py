@@ -1,0 +1,103 @@
+"""How a client command reaches its lab."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from labtide_campaign.errors import InvalidInput, Unavailable
+from labtide_campaign.home import Home
+
+if TYPE_CHECKING:
+    from labtide.client import Client
+
+home_option = click.option(
+    "--home", type=click.Path(path_type=Path), help="The lab's folder. Default: $LABTIDE_HOME or ./.labtide."
+)
+store_option = click.option(
+    "--store", envvar="LABTIDE_STORE", metavar="URL", help="Keep the journal in Redis, not in SQLite."
+)
+
+_STARTING = 4.0
+"""Seconds to wait for a scheduler that may have just been started."""
+
+
+def client_command(
+    name: str | None = None, *, needs_scheduler: bool = False
+) -> Callable[[Callable[..., Any]], click.Command]:
+    """The function gets a `Client` first. What it returns is printed: as JSON, or for people."""
+
+    def decorate(function: Callable[..., Any]) -> click.Command:
+        @click.command(name)
+        @home_option
+        @store_option
+        @click.option(
+            "--scheduler", envvar="LABTIDE_SCHEDULER", metavar="HOST:PORT", help="Default: that of the home folder."
+        )
+        @click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+        @functools.wraps(function)
+        def command(
+            home: Path | None, store: str | None, scheduler: str | None, as_json: bool, **arguments: Any
+        ) -> None:
+            from labtide.cli.show import show
+
+            click.get_current_context().meta["json"] = as_json
+            with _reached(scheduler, Home.at(home), store, needs_scheduler) as client:
+                show(function(client, **arguments), as_json)
+
+        return command
+
+    return decorate
+
+
+@contextlib.contextmanager
+def _reached(address: str | None, home: Home, store: str | None, needs_scheduler: bool) -> Iterator["Client"]:
+    """If no scheduler is running, the journal is opened for this one command, and nothing is planned."""
+    from labtide.client import Client
+
+    deadline = time.monotonic() + _STARTING
+    while not (address or _listening(home.address())):
+        if not needs_scheduler and (store or home.journal_file.exists()):
+            from labtide_scheduler.host import Host, Settings
+            from labtide_scheduler.journal import InUse
+
+            with contextlib.ExitStack() as stack:
+                try:
+                    host = stack.enter_context(Host(Settings(home, store, listed=False)))
+                except InUse:
+                    if time.monotonic() > deadline + 15:
+                        raise
+                else:
+                    click.echo(f"Lab {home.path}; its scheduler isn't running.", err=True)
+                    yield stack.enter_context(Client(host.address))
+                    return
+        elif time.monotonic() > deadline or not needs_scheduler:
+            raise Unavailable(f"no scheduler is running in {home.path}; start one with `labtide serve`, or give --home")
+        time.sleep(0.1)
+    with Client(address, home=home.path) as client:
+        click.echo(f"Lab at {address}" if address else f"Lab {home.path}, at {client.address}", err=True)
+        yield client
+
+
+def _listening(address: str | None) -> bool:
+    """A scheduler that was killed leaves its address behind."""
+    import socket
+
+    host, _, port = (address or "").rpartition(":")
+    try:
+        socket.create_connection((host, int(port)), timeout=2).close()
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def pairs(assignments: tuple[str, ...]) -> dict[str, str]:
+    """NAME=VALUE arguments. The first = divides them, because SMILES hold more."""
+    for assignment in assignments:
+        if "=" not in assignment:
+            raise InvalidInput(f"{assignment!r} should read NAME=VALUE")
+    return {name.strip(): value.strip() for name, _, value in (assignment.partition("=") for assignment in assignments)}

@@ -1,0 +1,100 @@
+"""Commands that start a scheduler."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from labtide.cli.campaigns import files_argument, load_checked
+from labtide.cli.reach import home_option, store_option
+from labtide_campaign.errors import InvalidInput
+
+_PORT = click.IntRange(0, 65535)
+
+
+def _lab_options(port: int = 0, http_port: int = 0) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    options = [
+        home_option,
+        store_option,
+        click.option(
+            "--port", type=_PORT, default=port, show_default=True, help="For gRPC, on loopback. 0: any free one."
+        ),
+        click.option("--http-port", type=_PORT, default=http_port, show_default=True, help="For /metrics, likewise."),
+        click.option(
+            "--llm-model", envvar="LABTIDE_LLM_MODEL", help="Ask this model for advice. Without it, no LLM is used."
+        ),
+        click.option("--llm-url", envvar="LABTIDE_LLM_URL", help="Its OpenAI-compatible endpoint. Default: OpenAI's."),
+        click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True),
+        click.option("--planners", type=click.IntRange(min=1), help="Default: one for each GPU, or up to 4 on CPUs."),
+        click.option(
+            "--ray", "ray_address", metavar="ADDRESS", help="Join this Ray cluster. Default: start a private one."
+        ),
+        click.option(
+            "--lease",
+            type=click.FloatRange(min=0.2),
+            default=60,
+            show_default=True,
+            help="Seconds of silence after which a run is unknown.",
+        ),
+    ]
+
+    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+@click.command()
+@_lab_options(port=7464, http_port=7465)
+def serve(**options: Any) -> None:
+    """Run a scheduler until it is interrupted."""
+    from labtide.cli.local_lab import LocalLab
+
+    LocalLab(**options).serve()
+
+
+@click.command()
+@files_argument
+@click.option(
+    "--replay",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="TABLE",
+    help="Simulate the instrument from this table of results.",
+)
+@click.option(
+    "--export", type=click.Path(dir_okay=False, path_type=Path), metavar="OUT.csv", help="Write the experiments here."
+)
+@_lab_options()
+def run(files: tuple[Path, ...], replay: Path | None, export: Path | None, **options: Any) -> None:
+    """Run campaigns to their end, on the instruments that connect. Run again, it resumes."""
+    from labtide.cli.local_lab import LocalLab, replayed
+
+    if export and not export.absolute().parent.is_dir():
+        raise InvalidInput(f"{export}: its folder doesn't exist")
+    if export and export.resolve() in [path.resolve() for path in (*files, replay) if path]:
+        raise InvalidInput(f"{export}: --export would overwrite an input")
+    campaigns = [load_checked(path, for_scheduler=replay is None) for path in files]
+    replays = [replayed(campaign, replay) for campaign in campaigns] if replay else []
+    LocalLab(**options).run(
+        [campaign for campaign, _ in replays] or campaigns, [instrument for _, instrument in replays], export
+    )
+
+
+@click.command()
+@_lab_options()
+def demo(**options: Any) -> None:
+    """Run four campaigns on shared simulated instruments. It needs no key, server or GPU."""
+    from labtide import demo as scene
+    from labtide.cli.local_lab import LocalLab
+    from labtide.cli.show import say
+
+    say(scene.INTRODUCTION, "")
+    given = click.get_current_context().get_parameter_source("store") is click.core.ParameterSource.COMMANDLINE
+    with tempfile.TemporaryDirectory(prefix="labtide-demo-") as scratch:  # simulated results stay out of a real lab
+        options |= {"home": options["home"] or Path(scratch), "store": options["store"] if given else None}
+        experiments = LocalLab(**options).run(scene.campaigns(), scene.instruments())
+    say(*scene.comparison(experiments))

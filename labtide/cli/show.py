@@ -1,0 +1,185 @@
+"""What the command line prints. Text from users, instruments and LLMs is never taken for markup or terminal codes."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from labtide_campaign.experiments import Experiment
+from labtide_campaign.views import CampaignView, InstrumentView, LabView, ModelReport, Prediction, Verdict
+
+if TYPE_CHECKING:
+    from labtide_campaign.campaign import Campaign
+
+_MOST_LIVE_ROWS = 16
+
+
+@dataclass(frozen=True)
+class Detailed:
+    view: LabView
+
+
+def console() -> Console:
+    """Where there is no terminal to set a width, nothing is wrapped."""
+    return Console() if Console().is_terminal else Console(width=240)
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        click.echo(_text(line).plain)
+
+
+def show(answer: Any, as_json: bool = False) -> None:
+    if answer is None:
+        return
+    if as_json:
+        click.echo(msgspec.json.encode(answer.view if isinstance(answer, Detailed) else answer))
+        return
+    if isinstance(answer, LabView | Detailed):
+        console().print(_lab(answer if isinstance(answer, LabView) else answer.view))
+    say(*_lines(answer))
+
+
+def follow(views: Iterable[LabView], quiet: bool = False) -> LabView:
+    """Live progress on a terminal, and a line now and then in a log. Returns the last view."""
+    output, printed, last = console(), -math.inf, ""
+    with Live(console=output, auto_refresh=False, transient=True) as live:
+        for view in views:
+            if quiet:
+                continue
+            if output.is_terminal:
+                live.update(_lab(view, _MOST_LIVE_ROWS), refresh=True)
+            elif time.monotonic() - printed >= 2 and (line := _progress(view)) != last:
+                say(line)
+                printed, last = time.monotonic(), line
+    return view
+
+
+def summary(campaign: "Campaign") -> str:
+    from labtide_workers.planning.domain import domain_of
+
+    sampler = domain_of(campaign).sampler
+    size = "a continuous space" if any(axis.values is None for axis in sampler.axes) else "a large grid"
+    size = size if sampler.listed is None else f"{len(sampler.listed):,} possible experiments"
+    goals = ", ".join(f"{objective.goal} {name}" for name, objective in campaign.objectives.items())
+    missing = [key for key in ("instrument", "budget") if getattr(campaign, key) is None]
+    return f"valid; {goals}; {size}" + (f"; a scheduler also needs {' and '.join(missing)}" if missing else "")
+
+
+def _lines(answer: Any) -> Iterator[str]:
+    match answer:
+        case Detailed(view):
+            for campaign in view.campaigns:
+                yield from _details(campaign)
+        case CampaignView():
+            yield f"{answer.name}: {answer.status}, {answer.spent}/{answer.budget}" + _aside(answer.reason)
+        case InstrumentView():
+            yield f"{answer.name}: {answer.state}"
+        case Experiment():
+            results = _values(answer.results) or "no results"
+            yield f"{answer.id}: {answer.state}, {results} at {_values(answer.parameters)}"
+        case Prediction():
+            for name, estimate in answer.results.items():
+                yield f"{name}: {estimate.mean:.4g} (95% interval {estimate.low:.4g} to {estimate.high:.4g})"
+            yield from [f"feasible with probability {answer.feasible:.2f}"] if answer.feasible < 1 else []
+        case ModelReport():
+            yield f"  left out: R² {answer.r2:.2f}, RMSE {answer.rmse:.3g}, interval coverage {answer.coverage:.0%}"
+            for name, share in sorted(answer.importance.items(), key=lambda item: -item[1]):
+                yield f"  {share:4.0%} {name}"
+        case dict():
+            for name, part in answer.items():
+                yield from (name, *_lines(part))
+        case [Verdict(), *_]:
+            yield from (str(verdict) for verdict in answer if verdict.detail)
+            yield ", ".join(f"{count} {outcome}" for outcome, count in Counter(v.outcome for v in answer).items())
+        case list():
+            for item in answer:
+                yield from _lines(item)
+
+
+def _details(campaign: CampaignView) -> Iterator[str]:
+    yield from (
+        "",
+        f"{campaign.name}: " + (", ".join(f"{n} {state}" for state, n in campaign.counts.items()) or "no experiments"),
+    )
+    for leader in campaign.front:
+        mean = f" (mean of {leader.replicates})" if leader.replicates > 1 else ""
+        kind = "best" if len(campaign.front) == 1 else "on the front"
+        yield f"  {kind}: {_values(leader.results)}{mean} at {_values(leader.parameters)} [{leader.id}]"
+    for advice in campaign.advice:
+        yield f"  advice from {advice.adviser}, confidence {advice.confidence:g}: {advice.where}" + _aside(
+            advice.reason
+        )
+    yield from [f"  LLM: {campaign.llm}"] if campaign.llm else []
+
+
+def _lab(view: LabView, most: int | None = None) -> RenderableType:
+    campaigns, instruments = (
+        _table("Campaign", "Status", "", "Spent", "Best", "Note"),
+        _table("Instrument", "State", "Note"),
+    )
+    for campaign in (sorted(view.campaigns, key=lambda campaign: campaign.ended) if most else view.campaigns)[:most]:
+        bar = ProgressBar(campaign.budget, campaign.spent, width=12) if most else ""
+        spent = f"{campaign.spent}/{campaign.budget}"
+        campaigns.add_row(
+            _text(campaign.name), campaign.status, bar, spent, _text(_best(campaign)), _text(campaign.reason)
+        )
+    for instrument in view.instruments[:most]:
+        note = instrument.reason or " ".join([*instrument.running[:4], instrument.progress])
+        instruments.add_row(_text(instrument.name), instrument.state, _text(note))
+    parts: list[RenderableType] = [campaigns if view.campaigns else "No campaigns."]
+    parts += [_text(_progress(view))] if most and len(view.campaigns) > most else []
+    parts += ["", instruments] if view.instruments else []
+    for lost in view.unknown[:most]:
+        age = f"started {(time.time() - lost.started_at) / 60:.0f} min ago"
+        parts.append(_text(f"Unknown: experiment {lost.id} of {lost.campaign}, {age}: {lost.detail}"))
+    return Group(*parts)
+
+
+def _progress(view: LabView) -> str:
+    if len(view.campaigns) <= 4:
+        notes = {c.name: "" if c.reason[:1].isdigit() or c.reason == "planning" else c.reason for c in view.campaigns}
+        return " | ".join(f"{c.name} {c.spent}/{c.budget}, {_best(c)}{_aside(notes[c.name])}" for c in view.campaigns)
+    spent, budget = sum(c.spent for c in view.campaigns), sum(c.budget for c in view.campaigns)
+    return (
+        f"{spent}/{budget} experiments; {sum(c.ended for c in view.campaigns)} of {len(view.campaigns)} campaigns ended"
+    )
+
+
+def _best(campaign: CampaignView) -> str:
+    if len(campaign.front) > 1:
+        return f"{len(campaign.front)} on the front"
+    if campaign.best is not None:
+        return _values({name: campaign.best.results[name] for name in campaign.objectives})
+    return "no feasible result" if {"completed", "infeasible"} & campaign.counts.keys() else "no result yet"
+
+
+def _table(*headings: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    return table
+
+
+def _values(values: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"{name} {value:.6g}" if isinstance(value, float) else f"{name} {value}" for name, value in values.items()
+    )
+
+
+def _aside(text: str) -> str:
+    return f" ({text})" if text else ""
+
+
+def _text(text: str) -> Text:
+    return Text("".join(character if character.isprintable() else " " for character in text))

@@ -1,0 +1,174 @@
+"""Drives a scheduler. Its methods are the verbs of the command line."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import grpc
+import msgspec
+from google.protobuf.message import Message
+
+from labtide_campaign.errors import InvalidInput, Unavailable
+from labtide_campaign.experiments import Experiment, State
+from labtide_campaign.export import write_csv
+from labtide_campaign.home import Home
+from labtide_campaign.views import CampaignView, Insight, InstrumentView, LabView, ModelReport, Prediction, Verdict
+from labtide_protos.convert import from_message, plain, to_message
+from labtide_protos.transport import CHANNEL_OPTIONS, error_of
+from labtide_protos.v1 import campaign_pb2 as pb
+from labtide_protos.v1.campaign_pb2_grpc import CampaignServiceStub
+from labtide_protos.v1.common_pb2 import Outcome
+
+if TYPE_CHECKING:  # pydantic and NumPy load only when a campaign is needed, which keeps `labtide status` quick
+    from labtide_campaign.campaign import Campaign
+
+T = TypeVar("T")
+
+
+class Client:
+    """Reaches the scheduler at `address`, or else that of the lab in `home`."""
+
+    def __init__(self, address: str | None = None, *, home: str | Path | None = None, timeout: float = 120) -> None:
+        self._fixed, self._home, self._timeout = address, Home.at(home), timeout
+        self._channel: grpc.Channel | None = None
+        self._connected_to = ""
+
+    @property
+    def address(self) -> str:
+        if (address := self._fixed or self._home.address()) is None:
+            raise Unavailable(f"no scheduler is running in {self._home.path}; start one with `labtide serve`")
+        return address
+
+    def submit(self, campaign: "Campaign | str | Path") -> CampaignView:
+        """Submitting the same campaign again changes nothing."""
+        return self._call("Submit", _document(campaign), CampaignView)
+
+    def update(self, campaign: "Campaign | str | Path") -> CampaignView:
+        """Replace the campaign of that name. Its results stay."""
+        return self._call("Update", _document(campaign), CampaignView)
+
+    def campaign(self, name: str) -> "Campaign":
+        from labtide_campaign.campaign import Campaign
+
+        return Campaign.from_document(msgspec.json.decode(self._send("Describe", pb.CampaignName(campaign=name)).json))
+
+    def status(self, *names: str) -> LabView:
+        return self._call("Status", pb.StatusRequest(campaigns=names), LabView)
+
+    def watch(self, *names: str, interval: float = 0.25) -> Iterator[LabView]:
+        """The status again and again, until these campaigns, or all, have ended."""
+        while True:
+            yield (view := self.status(*names))
+            if view.campaigns and all(campaign.ended for campaign in view.campaigns):
+                return
+            time.sleep(interval)
+
+    def pause(self, name: str) -> CampaignView:
+        return self._call("Pause", pb.CampaignName(campaign=name), CampaignView)
+
+    def resume(self, name: str) -> CampaignView:
+        return self._call("Resume", pb.CampaignName(campaign=name), CampaignView)
+
+    def cancel(self, name: str) -> CampaignView:
+        return self._call("Cancel", pb.CampaignName(campaign=name), CampaignView)
+
+    def advise(
+        self, name: str, where: Mapping[str, Any], confidence: float = 0.5, reason: str = "", by: str = "expert"
+    ) -> CampaignView:
+        advice = msgspec.json.encode(
+            {"where": where, "confidence": confidence, "reason": reason}, enc_hook=_plain_number
+        )
+        return self._call("Advise", pb.AdviseRequest(campaign=name, adviser=by, json=advice.decode()), CampaignView)
+
+    def experiments(self, name: str) -> list[Experiment]:
+        listed = plain(self._send("ListExperiments", pb.CampaignName(campaign=name)))
+        for fields in listed["experiments"]:
+            for key in ("parameters", "results"):
+                fields[key] = {
+                    column: fields[key][column] for column in listed["order"] if column in fields[key]
+                } | fields[key]
+        return msgspec.convert(listed["experiments"], list[Experiment])
+
+    def export(self, name: str, path: str | Path) -> None:
+        write_csv(self.experiments(name), Path(path))
+
+    def import_results(self, name: str, table: str | Path | Sequence[Mapping[str, Any]]) -> Sequence[Verdict]:
+        """Earlier results from a file or a list of rows: all of them, or none if any row is refused."""
+        from labtide_campaign.sheets import result_rows
+
+        rows, lines = result_rows(table, self.campaign(name).result_columns)
+        answer = plain(self._send("Import", to_message(pb.ImportRequest, {"campaign": name, "rows": _rows(rows)})))
+        return Verdict.placed(msgspec.convert(answer["verdicts"], list[Verdict]), lines)
+
+    def correct(self, experiment: str, results: Mapping[str, float], reason: str = "") -> Experiment:
+        return self._call(
+            "Correct", pb.CorrectRequest(experiment=experiment, results=results, reason=reason), Experiment
+        )
+
+    def retract(self, experiment: str, reason: str = "") -> Experiment:
+        return self._call("Retract", pb.CorrectRequest(experiment=experiment, reason=reason), Experiment)
+
+    def settle(
+        self, experiment: str, state: str, results: Mapping[str, float] | None = None, reason: str = ""
+    ) -> Experiment:
+        """Say what became of an unknown experiment: completed, infeasible, faulted or cancelled."""
+        if state not in (State.COMPLETED, State.INFEASIBLE, State.FAULTED, State.CANCELLED):
+            raise InvalidInput(f"an experiment is settled as completed, infeasible, faulted or cancelled, not {state}")
+        outcome = {
+            "experiment": experiment,
+            "state": state,
+            "results": results,
+            "detail": reason or "settled by an operator",
+        }
+        return self._call("Settle", to_message(Outcome, outcome), Experiment)
+
+    def release(self, instrument: str) -> InstrumentView:
+        return self._call("Release", pb.InstrumentName(instrument=instrument), InstrumentView)
+
+    def predict(self, name: str, conditions: Sequence[Mapping[str, Any]]) -> list[Prediction]:
+        request = to_message(pb.ExplainRequest, {"campaign": name, "rows": _rows(conditions)})
+        return self._call("Explain", request, Insight).predictions if conditions else []
+
+    def explain(self, name: str) -> dict[str, ModelReport]:
+        return self._call("Explain", pb.ExplainRequest(campaign=name), Insight).models
+
+    def close(self) -> None:
+        if self._channel is not None:
+            self._channel.close()
+        self._channel, self._connected_to = None, ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(self, method: str, request: Message, kind: type[T]) -> T:
+        return from_message(self._send(method, request), kind)
+
+    def _send(self, method: str, request: Message) -> Any:
+        if (address := self.address) != self._connected_to:  # a restarted scheduler may have another port
+            self.close()
+            self._channel, self._connected_to = grpc.insecure_channel(address, CHANNEL_OPTIONS), address
+            self._stub = CampaignServiceStub(self._channel)
+        try:
+            return getattr(self._stub, method)(request, timeout=self._timeout)
+        except grpc.RpcError as failure:
+            raise error_of(failure, address) from None
+
+
+def _document(campaign: "Campaign | str | Path") -> pb.CampaignDocument:
+    from labtide_campaign.campaign import Campaign
+
+    loaded = campaign if isinstance(campaign, Campaign) else Campaign.load(campaign)
+    return pb.CampaignDocument(json=msgspec.json.encode(loaded.document()).decode())
+
+
+def _rows(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    return [{"cells": {name: _plain_number(cell) for name, cell in row.items() if cell is not None}} for row in rows]
+
+
+def _plain_number(value: Any) -> Any:
+    """NumPy's scalars become Python's."""
+    return value.item() if hasattr(value, "item") else value
