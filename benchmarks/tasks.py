@@ -1,4 +1,4 @@
-"""The published tables, as campaigns that choose among their rows."""
+"""What the benchmarks optimise: the published tables, as campaigns that choose among their rows, and Hartmann-6."""
 
 import csv
 import json
@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from labtide import Campaign
+from labtide import Campaign, Optimizer, ask_together
+from labtide_instruments.simulators.functions import hartmann
 
 # Each file's target, and its columns that are neither parameter nor target.
 TABLES = {
@@ -75,3 +76,21 @@ class Task:
 
     def answer(self, experiment):
         return {self.target: self.answers[tuple(experiment.parameters.values())]}
+
+
+def measure_hartmann(parameters):
+    return {"value": hartmann(np.array(list(parameters.values())))}
+
+
+def hartmann_optimizers(count, results, device="cpu"):
+    """Campaigns in mid-run. They chose their last 30 results themselves, and any before those are random."""
+    document = {"parameters": {f"x{n}": {"range": [0, 1]} for n in range(1, 7)}, "objectives": {"value": "minimize"}}
+    optimizers = [Optimizer(Campaign.model_validate(document | {"seed": seed}), device=device) for seed in range(count)]
+    for seed, optimizer in enumerate(optimizers):
+        for point in np.random.default_rng(seed).random((max(0, results - 30), 6)).tolist():
+            parameters = dict(zip(document["parameters"], point, strict=True))
+            optimizer.add(parameters, measure_hartmann(parameters))
+    for _ in range(min(results, 30)):
+        for optimizer, (experiment,) in zip(optimizers, ask_together(optimizers), strict=True):
+            optimizer.tell(experiment, measure_hartmann(experiment.parameters))
+    return optimizers

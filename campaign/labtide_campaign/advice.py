@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, WithJsonSchema, model_validator
 
 from labtide_campaign.errors import InvalidInput, suggest
 from labtide_campaign.parameters import Parameter
@@ -15,9 +15,13 @@ class Condition(Section):
     """What one parameter is held to. A bare name or number stands for `value`, and a list for `choices`."""
 
     range: Interval | None = None
-    choices: list[str] | None = Field(default=None, min_length=1)
+    choices: list[Annotated[str, WithJsonSchema({"type": ["string", "number"]})]] | None = Field(
+        default=None, min_length=1
+    )
     levels: list[Number] | None = Field(default=None, min_length=1)
     value: str | Number | None = None
+
+    shorthand = ("string", "number", "array")
 
     @classmethod
     def _from_shorthand(cls, data: Any) -> dict[str, Any]:

@@ -75,7 +75,7 @@ class Axis:
             return np.asarray(numbers.clip(self.low, self.high))
         above = self.values.searchsorted(numbers).clip(max=len(self.values) - 1)
         lower, upper = self.values[np.maximum(above - 1, 0)], self.values[above]
-        return np.where(numbers - lower <= upper - numbers, lower, upper)
+        return np.asarray(np.where(numbers - lower <= upper - numbers, lower, upper))
 
     def allows(self, numbers: Array) -> Mask:
         if self.values is None:

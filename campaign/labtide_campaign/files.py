@@ -3,19 +3,17 @@
 import os
 from pathlib import Path
 
-import charset_normalizer
-
 from labtide_campaign.errors import InvalidInput
 
 
 def read_text(path: Path) -> str:
+    from bs4 import UnicodeDammit  # slow to import, and most commands read no file
+
     try:
-        text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
     except OSError as error:
         raise InvalidInput(f"{path}: {error.strerror}") from None
-    if text is None:
-        raise InvalidInput(f"{path}: it isn't text; save it as UTF-8")
-    return str(text)
+    return text or ""
 
 
 def write_whole(path: Path, content: bytes) -> None:

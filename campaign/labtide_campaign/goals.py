@@ -31,6 +31,8 @@ class Objective(Section):
     standard_error: Annotated[Number, Field(ge=0)] | Name | None = Field(default=None, union_mode="left_to_right")
     """The known noise of one result: a number, or the name of the measurement that carries it."""
 
+    shorthand = ("string",)
+
     @classmethod
     def _from_shorthand(cls, data: Any) -> dict[str, Any]:
         return {"goal": data}

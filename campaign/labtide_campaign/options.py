@@ -18,6 +18,8 @@ class InstrumentChoice(Section):
     settings: dict[Name, bool | Annotated[int, Field(ge=-(2**63), lt=2**63)] | Number | str] = {}  # noqa: RUF012
     """Constants for the driver."""
 
+    shorthand = ("string",)
+
     @classmethod
     def _from_shorthand(cls, data: Any) -> dict[str, Any]:
         return {"kind": data}

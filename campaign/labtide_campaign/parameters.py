@@ -19,6 +19,8 @@ class Choice(Section):
     descriptors: dict[Name, Number] | None = Field(default=None, min_length=1)
     """Your own numbers for this choice."""
 
+    shorthand = ("null",)
+
     @classmethod
     def _from_shorthand(cls, data: Any) -> dict[str, Any]:
         return {} if data is None else super()._from_shorthand(data)

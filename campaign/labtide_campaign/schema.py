@@ -1,7 +1,7 @@
 """The base and the small types of everything in a campaign file, and the wording of its errors."""
 
 import re
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -9,6 +9,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetJsonSchemaHandler,
     ValidationError,
     WithJsonSchema,
     model_validator,
@@ -53,6 +54,15 @@ class Section(BaseModel):
     """A frozen part of a campaign file that refuses unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, use_attribute_docstrings=True)
+
+    shorthand: ClassVar[tuple[str, ...]] = ()
+    """The JSON types of the bare values that `_from_shorthand` takes."""
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        schema = handler(core_schema)
+        handler.resolve_ref_schema(schema)["type"] = ["object", *cls.shorthand]
+        return schema
 
     @model_validator(mode="before")
     @classmethod

@@ -101,7 +101,10 @@ def _readings(path: Path) -> dict[tuple[str, str], _Rows]:
 
         try:
             book = CalamineWorkbook.from_path(path)
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+                for name in book.sheet_names
+            }
         except (CalamineError, OSError) as error:
             raise InvalidInput(f"{path}: not a readable workbook: {error}") from None
         return {(f"{path} (sheet {name})", ""): rows.__iter__ for name, rows in sheets.items()}

@@ -9,7 +9,7 @@ import yaml
 from labtide_campaign.errors import InvalidInput
 from labtide_campaign.files import read_text
 
-MAX_VALUES = 2_000_000
+MAX_VALUES = 500_000
 """Counted with aliases expanded."""
 
 

@@ -44,7 +44,11 @@ class Job:
             return self.report_all(error)
 
     async def recover(self, instrument: Instrument) -> ReportRequest | None:
-        verdicts = await _call(instrument.recover, self.experiments)
+        try:
+            verdicts = await _call(instrument.recover, self.experiments)
+        except Exception:
+            log.exception("the driver couldn't recover")
+            return None
         return None if verdicts is None else self._report(verdicts)
 
     def report_all(self, verdict: Exception) -> ReportRequest:

@@ -103,7 +103,10 @@ class LocalLab:
                 + (f" (token in {session.token_file})" if session.token_file else "")
             )
             workers = RayWorkers(self._endpoint, self.device, self.planners)
-            say(f"Planners:      {', '.join(f'planner-{n} on {device}' for n, device in enumerate(workers.devices))}", "")
+            say(
+                f"Planners:      {', '.join(f'planner-{n} on {device}' for n, device in enumerate(workers.devices))}",
+                "",
+            )
             with host.running(host.scheduler.work_with(workers)):
                 yield
 

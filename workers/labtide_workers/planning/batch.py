@@ -23,7 +23,7 @@ class Batch:
         self.outputs, self.matched = len(problems[0].outputs), problems[0].matched
         self.width = max(picker.domain.features.width for picker in self.pickers)
         data = self._observations()
-        self.hyperparameters = fit(data, self._previous(data.groups.shape[1]))
+        self.hyperparameters = fit(data, self.previous_hyperparameters())
         self.fitted = Factorised(data, self.hyperparameters)
 
     def tensor(self, array: np.ndarray) -> Tensor:
@@ -55,7 +55,7 @@ class Batch:
         boxes = Boxes.above(self.tensor(np.array(references)))
         for leaders in self.tensor(_stacked(fronts, -np.inf)).unbind(1):
             boxes = boxes.without(leaders[:, None])
-        acquisition = Acquisition(self.posterior(), boxes, self.matched)
+        acquisition = Acquisition(self.posterior(), boxes, self.matched, self.problems[0].cautious)
         pending = [picker.request.pending for picker in self.pickers]
         if most := max(map(len, pending)):
             features, counts = self.features(pending), [len(points) for points in pending]
@@ -103,7 +103,9 @@ class Batch:
             lengthscale_prior=self._each_output(self.tensor(_stacked([layout.prior for layout in layouts], 1.0))),
         )
 
-    def _previous(self, lengthscales: int) -> Tensor:
+    def previous_hyperparameters(self) -> Tensor:
+        """Those of each campaign's last plan, or NaN."""
+        lengthscales = max(len(picker.domain.features.groups) for picker in self.pickers)
         previous = np.full((len(self.pickers), self.outputs, lengthscales + EXTRA), np.nan)
         for picker, rows in zip(self.pickers, previous, strict=True):
             count = len(picker.domain.features.groups)

@@ -53,5 +53,5 @@ class Features:
 
 # The mean and standard deviation of a log lengthscale, for a space of one parameter.
 NUMBER = (-1.0, 1.0)
-CHOICE = (0.0, 1.0)
+CHOICE = (0.5, 0.5)
 RELATED = (0.7, 1.0)

@@ -11,6 +11,8 @@ from labtide_campaign.goals import Goals
 from labtide_workers.planning.outputs import Output, limit_outputs, objective_outputs, standardised_scores
 from labtide_workers.planning.picker import Picker
 
+MARGIN = 0.7
+"""In a space of choices alone, a gain counts from this many standard deviations of the results above the best."""
 _MOST_LEADERS = 1024
 """A front of n points in K objectives needs up to about n^(K/2) boxes, so it is thinned to keep that near this."""
 
@@ -27,6 +29,7 @@ class Problem:
         self.own = len(picker.request.evidence.points)
         """The rows after these are the related campaign's."""
         self.matched = tuple(output.matched for output in outputs[:objectives])
+        self.cautious = bool(picker.request.evidence.infeasible.any())
 
     @classmethod
     def of(cls, picker: Picker) -> Self:
@@ -45,6 +48,7 @@ class Problem:
             padded(picker.domain.features.width),
             len(self.outputs),
             self.matched,
+            self.cautious,
             grid.bit_length(),
             (len(picker.request.pending) + picker.request.count - 1).bit_length(),
             bool(picker.sampler.smooth.any()),
@@ -64,10 +68,17 @@ class Problem:
         front = standardised_scores(goals, self.outputs, values)
         good = evidence.points[[leader.rows[0] for leader in leaders]]
         if len(self.matched) == 1 and leaders:
-            return front[0], front[:0], good
+            return front[0] + self._margin(), front[:0], good
         most = max(8, int(_MOST_LEADERS ** (2 / max(len(self.matched) + 1, 3))))
         kept = np.unique(np.linspace(0, len(front) - 1, min(most, len(front))).round().astype(int))
         return self._reference(goals), front[kept], good
+
+    def _margin(self) -> float:
+        """Among choices there is nothing to fine-tune, so a slight gain is worth less than a look elsewhere."""
+        parameters = self.picker.request.campaign.parameters.values()
+        if self.picker.domain.sampler.listed is None or self.matched[0]:
+            return 0.0
+        return MARGIN * sum(parameter.choices is not None for parameter in parameters) / len(parameters)
 
     def _reference(self, goals: Goals) -> Array:
         """The worse end of an objective's bounds, or else a little under its worst result."""

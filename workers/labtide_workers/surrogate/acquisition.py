@@ -20,6 +20,10 @@ from labtide_workers.surrogate.posterior import Posterior
 _CHUNK = {"cpu": 2**17, "cuda": 2**27}
 """Numbers in the largest temporary while scoring: within the cache on a CPU, and enough to fill a GPU."""
 
+# Where conditions don't work, the objective is never measured, so its expected gain there stays huge. The bare
+# probability of working can't outweigh that, and most experiments would fail. So it is sharpened and given a margin.
+_SHARPNESS, _MARGIN = 6.0, 0.4
+
 
 @dataclass(frozen=True)
 class Acquisition:
@@ -27,6 +31,8 @@ class Acquisition:
     boxes: Boxes
     matched: tuple[bool, ...]
     """For each objective, whether better means nearer to 0."""
+    cautious: bool = False
+    """Whether the last output says if conditions work at all, as +1 or −1."""
 
     @property
     def outputs(self) -> int:
@@ -96,7 +102,10 @@ class Acquisition:
             mean, deviation = mean.unflatten(0, (-1, self.outputs)), deviation.unflatten(0, (-1, self.outputs))
             gain = self._log_volume(mean[..., None], deviation[..., None])
             if self.outputs > (objectives := len(self.matched)):
-                gain = gain + torch.special.log_ndtr(mean[:, objectives:] / deviation[:, objectives:]).sum(1)
+                clearance = list((mean[:, objectives:] / deviation[:, objectives:]).unbind(1))
+                if self.cautious:
+                    clearance[-1] = _SHARPNESS * (clearance[-1] - _MARGIN / deviation[:, -1])
+                gain = gain + torch.special.log_ndtr(torch.stack(clearance)).sum(0)
         draws = gain.shape[-1]
         return gain[..., 0] if draws == 1 else gain.logsumexp(-1) - math.log(draws)
 

@@ -1,0 +1,220 @@
+"""The commands that start a scheduler, as real processes on a real Ray."""
+
+import csv
+import ipaddress
+import json
+import shutil
+import socket
+import subprocess
+import urllib.error
+import urllib.request
+from collections import Counter
+from pathlib import Path
+
+import psutil
+import pytest
+
+from labtide import Client
+from tests.support.campaigns import SQUARE, scheduled
+from tests.support.labs import BIN, EXAMPLES, Program, free_port, scrape, until
+
+pytestmark = pytest.mark.timeout(600)
+
+SIMULATORS = """
+import asyncio, sys
+from labtide_instruments import Agent
+from tests.support.labs import Bench
+
+class Logged(Bench):
+    def measure(self, experiment):
+        print("ran", experiment.id, flush=True)
+        return super().measure(experiment)
+
+async def main(count, duration):
+    await asyncio.gather(*(Agent(Logged(f"bench-{n}", duration=duration)).serve() for n in range(count)))
+
+asyncio.run(main(int(sys.argv[1]), float(sys.argv[2])))
+"""
+
+
+def benches(count, duration):
+    return Program("-c", SIMULATORS, count, duration, program="python", env={"PYTHONPATH": str(EXAMPLES.parent)})
+
+
+def serve(*options, **keys):
+    return Program("serve", "--port", 0, "--http-port", 0, *options, **keys)
+
+
+def save(campaign):
+    Path(path := f"{campaign.name}.yaml").write_text(json.dumps(campaign.document()))
+    return path
+
+
+def rows(path="out.csv"):
+    with Path(path).open() as file:
+        return list(csv.DictReader(file))
+
+
+def alive(processes):
+    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_the_arylation_runs_through_ray_the_journal_and_grpc_and_resumes_after_ctrl_c(data):
+    command = [
+        "run",
+        EXAMPLES / "direct_arylation.yaml",
+        "--replay",
+        data / "direct_arylation.csv",
+        "--export",
+        "out.csv",
+    ]
+    with Program(*command) as first:
+        first.said("Planners:")
+        family = first.family()
+        first.interrupt()
+        assert (first.wait(), "running the same command again resumes" in first.output) == (1, True)
+        assert len(family) > 5
+        assert alive(family) == []
+    with Program(*command) as second:
+        assert second.wait() == 0
+    names = list((table := rows(data / "direct_arylation.csv"))[0])
+    yields = {tuple(row[name] for name in names[:-1]): float(row["yield"]) for row in table}
+    exported = {tuple(row[name] for name in names[:-1]): float(row["yield"]) for row in rows()}
+    assert len(rows()) == len(exported) == 60
+    assert exported.items() <= yields.items()
+    assert Counter(row["chosen_by"] for row in rows())["model"] >= 55
+    edges = sorted([(row["started"], 1) for row in rows()] + [(row["finished"], -1) for row in rows()])
+    assert max(sum(step for _, step in edges[: end + 1]) for end in range(len(edges))) <= 3
+
+    Path("out.csv").unlink()
+    with Program(*command) as third:
+        assert (third.wait(), "Ray" in third.output, len(rows())) == (0, False, 60)
+
+
+def test_64_campaigns_share_8_instruments_through_a_kill_of_the_scheduler(store):
+    options = ["--store", store] if store else []
+    budgets = {f"c{n}": 6 + n % 5 for n in range(64)}
+    with benches(8, 0.01) as instruments, Client() as client:
+        with serve(*options) as first:
+            first.said("Ready")
+            for n, (name, budget) in enumerate(budgets.items()):
+                client.submit(scheduled(name, budget=budget, seed=n, max_running=1 + n % 2))
+            until(lambda: instruments.output.count("ran") >= 150, 120)
+            first.kill()
+        with serve(*options) as second:
+            second.said("Ready")
+            *_, view = client.watch()
+            metrics = scrape(second.said("Metrics:"))
+            experiments = [e for name in budgets for e in client.experiments(name)]
+    assert {c.name: c.counts for c in view.campaigns} == {
+        name: {"completed": budget} for name, budget in budgets.items()
+    }
+    assert sorted(line.split()[1] for line in instruments.output.splitlines() if line.startswith("ran")) == sorted(
+        e.id for e in experiments
+    )
+    assert len({e.instrument for e in experiments}) == 8
+    assert metrics["labtide_planner_batch_size_count"] > metrics["labtide_planner_batch_size_bucket", "2.0"]
+    assert metrics["labtide_planner_batch_size_sum"] > metrics["labtide_planner_batch_size_count"]
+    assert metrics["labtide_campaigns", "finished"] == 64
+
+
+def test_a_served_lab_is_private_shows_its_workers_survives_their_death_and_leaves_nothing(endpoint):
+    trap = socket.create_server(("127.0.0.1", 0))  # as the proxy, it would get any call to the outside
+    proxy = f"http://127.0.0.1:{trap.getsockname()[1]}"
+    env = {
+        "http_proxy": proxy,
+        "https_proxy": proxy,
+        "no_proxy": "127.0.0.1,localhost",
+        "OPENAI_API_KEY": "not-for-here",
+    }
+    with (
+        trap,
+        serve("--llm-model", "scripted", "--llm-url", endpoint.url, env=env) as lab,
+        benches(1, 0),
+        Client() as client,
+    ):
+        lab.said("Ready")
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        actors = urllib.request.Request(lab.said("Ray dashboard:").split()[0] + "/api/v0/actors")
+        with pytest.raises(urllib.error.HTTPError, match="401"):
+            opener.open(actors)
+        actors.add_header("Authorization", "Bearer " + Path(".labtide/ray/token").read_text())
+        listed = {actor["name"]: actor for actor in json.load(opener.open(actors))["data"]["result"]["result"]}
+        assert listed["planner-0"]["state"] == listed["llm-0"]["state"] == "ALIVE"
+
+        sockets = [c for process in alive(lab.family()) for c in process.net_connections() if c.status == "LISTEN"]
+        hosts = [ipaddress.ip_address(c.laddr.ip) for c in sockets]
+        assert len(hosts) > 5
+        assert all((getattr(host, "ipv4_mapped", None) or host).is_loopback for host in hosts)
+        assert Path(".labtide").stat().st_mode & 0o777 == 0o700
+
+        client.submit(scheduled())
+        assert list(client.watch())[-1].campaigns[0].advice[0].adviser == "scripted"
+        assert "not-for-here" not in str(endpoint.headers)
+        assert set(client.explain("bowl")["result"].importance) == set(SQUARE)
+        for process in lab.family():
+            if process.pid in (listed["planner-0"]["pid"], listed["llm-0"]["pid"]):
+                process.kill()
+        client.submit(scheduled("after"))
+        assert list(client.watch("after"))[-1].campaigns[0].counts == {"completed": 6}
+
+        with serve() as second:
+            assert (second.wait(), "another scheduler" in second.output) == (1, True)
+        family = lab.family()
+        lab.interrupt()
+        assert (lab.wait(), alive(family)) == (0, [])
+        assert "Traceback" not in lab.output
+        trap.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            trap.accept()
+
+
+def test_ctrl_c_while_ray_is_starting_leaves_no_process():
+    with serve() as lab:
+        family = until(lambda: len(found := lab.family()) >= 3 and found, 120)
+        lab.interrupt()
+        assert (lab.wait(), alive(family)) == (0, [])
+
+
+def test_run_exits_with_the_reason_when_only_an_operator_can_help():
+    simulator = ["labtide_instruments.simulators:Synthetic", "--kind", "bench", "--set", "faults=1"]
+    with Program("run", save(scheduled())) as run, Program(*simulator, program="labtide-instrument"):
+        assert run.wait() == 1
+        assert "a simulated fault" in run.said("bowl: bench is held")
+    with Program("release", "bench") as release:
+        assert (release.wait(), release.said("bench:")) == (0, "idle")
+
+
+def test_the_demo_runs_from_a_built_wheel_outside_the_checkout(tmp_path):
+    subprocess.run(
+        [BIN / "python", "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, EXAMPLES.parent], check=True
+    )
+    shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
+    assert len(list((tmp_path / "site").glob("labtide*/__init__.py"))) == 6
+    with Program("demo", env={"PYTHONPATH": str(tmp_path / "site")}) as demo:
+        assert demo.wait() == 0
+    assert demo.said("LLM:").startswith("none in use")
+    assert demo.output.count(" finished ") == 4
+    assert [line.split()[0] for line in demo.output.splitlines()[-2:]] == ["reactor-plain", "reactor-advised"]
+    assert not Path(".labtide").exists()
+
+
+def test_a_campaign_finishes_against_a_real_model_server():
+    if not (BIN / "transformers").exists():
+        pytest.skip("there is no model server; `make model-server` installs one")
+    model, port = "HuggingFaceTB/SmolLM2-135M-Instruct", free_port()
+
+    def answers():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    command = ["serve", model, "--host", "127.0.0.1", "--port", port]
+    with Program(*command, program="transformers", env={"OMP_NUM_THREADS": "1"}) as server, benches(1, 0):
+        until(lambda: answers() or server.process.poll() is not None, 300)
+        campaign = save(scheduled(description="Find the top of a smooth hill.", llm={"timeout": "4m"}))
+        with Program(
+            "run", campaign, "--llm-model", model, "--llm-url", f"http://127.0.0.1:{port}/v1", "--export", "out.csv"
+        ) as run:
+            assert run.wait(400) == 0
+    assert [row["state"] for row in rows()] == ["completed"] * 6
+    assert (rows()[0]["advisers"], rows()[0]["fallback"]) in [(model, ""), ("", "llm invalid_reply")]

@@ -1,0 +1,161 @@
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import urllib.request
+from pathlib import Path
+
+import grpc
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from labtide import Client
+from labtide_campaign.home import Home
+from labtide_instruments import Agent
+from labtide_instruments.simulators import Simulator
+from labtide_protos.v1.instrument_pb2_grpc import InstrumentServiceStub
+from labtide_scheduler.host import Host, Settings
+from labtide_workers.advice.adviser import Adviser
+from labtide_workers.planning.insight import explain
+from labtide_workers.planning.planner import plan
+from tests.support.campaigns import bowl
+
+BIN = Path(sys.executable).parent
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it didn't happen in time"
+        time.sleep(0.02)
+    return found
+
+
+def scrape(url):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
+        families = text_string_to_metric_families(response.read().decode())
+    return {(s.name, *s.labels.values()) if s.labels else s.name: s.value for f in families for s in f.samples}
+
+
+class Bench(Simulator):
+    """Measures a bowl, and keeps its own count of what it did."""
+
+    kind = "bench"
+
+    def __init__(self, name="", slots=1, **options):
+        super().__init__(**options)
+        self.name, self.slots, self.done = name, slots, []
+
+    def measure(self, experiment):
+        self.done.append(experiment)
+        return bowl(experiment.parameters)
+
+
+class InProcessWorkers:
+    """The real planner and adviser, without Ray."""
+
+    planners = 1
+
+    def __init__(self, endpoint):
+        self.endpoint = endpoint
+        self._adviser = endpoint and Adviser(endpoint)
+
+    async def plan(self, planner, requests):
+        return await asyncio.to_thread(plan, requests)
+
+    async def explain(self, request, conditions):
+        return await asyncio.to_thread(explain, request, conditions)
+
+    async def consult(self, query):
+        return await self._adviser.consult(query)
+
+
+class TestLab(contextlib.ExitStack):
+    __test__ = False
+
+    def __init__(self, home, store=None, endpoint=None, lease=60):
+        super().__init__()
+        self.home = home
+        self.host = self.enter_context(Host(Settings(Home(home), store, lease=lease)))
+        self.workers = InProcessWorkers(endpoint)
+        self.host.spawn(self.host.scheduler.work_with(self.workers))
+        self.client = self.enter_context(Client(self.host.address))
+        self.stub = InstrumentServiceStub(self.enter_context(grpc.insecure_channel(self.host.address)))
+
+    def connect(self, instrument):
+        self.host.spawn(Agent(instrument, self.host.address, self.home).serve())
+        return instrument
+
+    def view(self, name="bowl"):
+        self.host.wait(0)
+        return self.client.status(name).campaigns[0]
+
+    def finish(self, name="bowl", seconds=60):
+        until(lambda: self.view(name).ended, seconds)
+        return self.client.experiments(name)
+
+
+class Program:
+    """One of Labtide's commands, in a process group of its own."""
+
+    def __init__(self, *arguments, program="labtide", env=None):
+        self.process = subprocess.Popen(
+            [BIN / program, *map(str, arguments)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            env=os.environ | (env or {}),
+            start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        self.output = ""
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self):
+        for line in self.process.stdout:
+            self.output += line
+
+    def said(self, words, seconds=120):
+        """The rest of the first line that has these words."""
+        until(lambda: words in self.output or self.process.poll() is not None, seconds)
+        assert words in self.output, self.output
+        return self.output.partition(words)[2].partition("\n")[0].strip()
+
+    def family(self):
+        return [root := psutil.Process(self.process.pid), *root.children(recursive=True)]
+
+    def interrupt(self):
+        """As Ctrl-C does, to the whole group."""
+        os.killpg(self.process.pid, signal.SIGINT)
+
+    def kill(self):
+        for process in self.family():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.wait()
+
+    def wait(self, seconds=180):
+        code = self.process.wait(seconds)
+        self._reader.join(5)
+        return code
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        if self.process.poll() is None:
+            self.kill()
+        if failure:
+            print(self.output)
