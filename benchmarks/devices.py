@@ -62,9 +62,7 @@ def main():
     devices = [torch.device(name) for name in ("cpu", "cuda") if name == "cpu" or torch.cuda.is_available()]
     distinct = [decisions.decide(optimizer._state, 1).request for optimizer in hartmann_optimizers(128, 30)]
     if len(devices) > 1:
-        print(
-            f"{torch.cuda.get_device_name()}; its plans differ from the CPU's by at most {largest_difference(distinct):.1g}\n"
-        )
+        print(f"{torch.cuda.get_device_name()}; plans differ from the CPU's by {largest_difference(distinct):.1g}\n")
 
     headings = [f"{part}, {device}" for part in ("Tensors", "Planner") for device in devices]
     print(f"| Campaigns | {' | '.join(headings)} |\n|---|{'---|' * len(headings)}")

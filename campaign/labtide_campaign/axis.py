@@ -67,7 +67,7 @@ class Axis:
     def decode(self, number: float) -> Value:
         if self.labels:
             return self.labels[int(number)]
-        return int(number) if self.whole and number.is_integer() else number + 0.0  # -0.0 becomes 0.0
+        return int(number) if self.whole and number.is_integer() and abs(number) < 2**53 else number + 0.0
 
     def nearest(self, numbers: Array) -> Array:
         """The allowed value closest to each number."""

@@ -78,7 +78,7 @@ class Campaign(Section):
     advice: list[Advice] = Field(default=[], max_length=20)
     """What an expert expects."""
     instrument: InstrumentChoice | None = None
-    budget: int | None = Field(default=None, ge=1)
+    budget: int | None = Field(default=None, ge=1, le=10**9)
     """The number of experiments."""
     max_running: int | None = Field(default=None, ge=1, le=1536)
     """Experiments in flight: one by default, or one plate."""

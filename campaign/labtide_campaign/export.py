@@ -8,16 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from labtide_campaign.cells import FORMULA_STARTS
-from labtide_campaign.experiments import Experiment
+from labtide_campaign.experiments import Experiment, State
 from labtide_campaign.files import write_whole
 
 
 def as_rows(experiments: Sequence[Experiment]) -> list[dict[str, Any]]:
     """Labtide's own columns give way to a parameter or result of the same name: `state` becomes `labtide_state`."""
     parameters = dict.fromkeys((name for experiment in experiments for name in experiment.parameters), "")
-    results = dict.fromkeys(
-        (name for e in experiments for name in (*e.results, *e.notes) if name not in parameters), ""
-    )
+    results = dict.fromkeys((name for e in experiments for name in _valid(e) if name not in parameters), "")
     taken = {name.casefold() for name in (*parameters, *results)}
 
     def own(columns: dict[str, Any]) -> dict[str, Any]:
@@ -27,18 +25,24 @@ def as_rows(experiments: Sequence[Experiment]) -> list[dict[str, Any]]:
         own({"campaign": e.campaign, "experiment": e.id, "state": e.state.value})
         | parameters
         | results
-        | e.notes
-        | e.results
+        | _valid(e)
         | e.parameters
         | own(_history(e))
         for e in experiments
     ]
 
 
+def _valid(experiment: Experiment) -> dict[str, Any]:
+    """A retracted or invalid value stays out of the result columns, or a sort or an import would take it as real."""
+    return experiment.results | experiment.notes if experiment.state is State.COMPLETED else {}
+
+
 def _history(experiment: Experiment) -> dict[str, str]:
     def time(stamp: float) -> str:
         return datetime.fromtimestamp(stamp, UTC).isoformat(timespec="milliseconds") if stamp else ""
 
+    set_aside = {} if _valid(experiment) else experiment.results | experiment.notes
+    reported = [f"reported {name} {value}" for name, value in set_aside.items()]
     return {
         "chosen_by": experiment.origin.value,
         "advisers": "; ".join(experiment.advisers),
@@ -48,7 +52,7 @@ def _history(experiment: Experiment) -> dict[str, str]:
         "well": experiment.well,
         "started": time(experiment.started_at),
         "finished": time(experiment.finished_at),
-        "detail": experiment.detail,
+        "detail": "; ".join(filter(None, [experiment.detail, *reported])),
     }
 
 

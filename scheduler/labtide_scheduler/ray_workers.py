@@ -53,10 +53,6 @@ class RayWorkers:
         reply: Reply = await self._llm.consult.remote(self._parcel(query))
         return reply
 
-    def close(self) -> None:
-        for actor in filter(None, (*self._planners, self._llm)):
-            ray.kill(actor)
-
     def _parcel(self, request: Request | Query) -> Parcel:
         campaign = request.campaign
         if campaign.space not in self._stored:

@@ -86,3 +86,13 @@ def test_an_export_keeps_text_as_text_and_imports_again_unchanged():
     second.import_results("out.csv")
     assert [(e.parameters, e.results) for e in second.experiments] == [(e.parameters, e.results) for e in done]
     assert {verdict.outcome for verdict in first.import_results("out.csv")} == {"skipped"}
+
+
+def test_a_retracted_result_is_exported_as_a_remark_and_never_imported_again():
+    first, second = Optimizer(campaign()), Optimizer(campaign())
+    kept, wrong = drive(first, lambda p: {"result": 72}, 2)
+    first.retract(wrong, "wrong vial")
+    first.export("out.csv")
+    assert Path("out.csv").read_text().endswith("wrong vial; reported result 72.0\n")
+    second.import_results("out.csv")
+    assert [e.parameters for e in second.experiments] == [kept.parameters]

@@ -96,3 +96,14 @@ def test_check_describes_good_files_and_refuses_an_impossible_one():
     assert "valid; maximize yield; 1,728 possible experiments" in labtide("check", *EXAMPLES.glob("*.yaml")).stdout
     write(constraints=["x + y >= 3"])
     assert "bowl.yaml: the space is infeasible" in labtide("check", "bowl.yaml", code=2).stderr
+
+
+def test_status_names_the_best_result_that_meets_the_limits(lab):
+    lab.client.submit(
+        scheduled(objectives={"yield": "maximize"}, measurements=["impurity"], constraints=["impurity <= 2"])
+    )
+    lab.client.import_results("bowl", [{"x": 0.1, "y": 0.1, "yield": 95, "impurity": 8}])
+    assert "no feasible result" in labtide("status").stdout
+    lab.client.import_results("bowl", [{"x": 0.2, "y": 0.2, "yield": 70, "impurity": 1}])
+    assert labtide("status", "bowl").stdout.count("yield 70") == 2
+    assert json.loads(labtide("status", "--json").stdout)["campaigns"][0]["front"][0]["results"]["yield"] == 70

@@ -210,6 +210,26 @@ def test_an_instrument_gets_no_work_outside_its_limits_and_the_campaign_says_why
     assert (world.view().reason, world.view().needs_operator) == (f"bench can't run it: {reason}", True)
 
 
+def test_a_late_result_that_uses_up_budget_shortens_the_waiting_plate():
+    world = World(scheduled(plate_size=2, budget=3))
+    run, _ = world.start()
+    world.do(runs.lose, world.lab.runs[run], "silent")
+    for id in world.lab.runs[run].experiments:
+        world.do(runs.settle, ev.Outcome(experiment=id, state=State.FAULTED))
+    assert len(world.grant()) == 2
+    world.report(run)
+    world.report(world.start()[0])
+    assert (world.view().status, world.view().spent) == ("finished", 3)
+
+
+def test_a_plate_is_tried_again_even_if_plates_have_since_become_smaller():
+    world = World(scheduled(plate_size=4))
+    run, first = world.start()
+    world.do(campaigns.change, scheduled(plate_size=2), rng=True)
+    world.report(run, state=State.FAULTED, retry=True)
+    assert (world.start()[1], first.attempts) == (first, 2)
+
+
 def served(world, turns, seconds):
     names = []
     for _ in range(turns):

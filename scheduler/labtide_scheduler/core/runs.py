@@ -51,7 +51,7 @@ def start(lab: Lab, connection: str, run: str, granted: Sequence[str] | None, no
     ):
         raise Refused(f"the grant of run {run} has lapsed")
     state = lab.campaigns[lab.experiments[granted[0]].campaign]
-    room = min(state.budget_left, state.campaign.in_flight - len(state.running))
+    room = min(state.budget_left, max(state.campaign.in_flight, len(granted)) - len(state.running))
     if state.status is not Status.RUNNING or stop_reason(state, now) or len(granted) > room:
         raise Refused(f"{state.name} starts nothing now")
     if (

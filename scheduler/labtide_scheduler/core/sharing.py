@@ -27,15 +27,10 @@ def objection(campaign: Campaign, equipment: Equipment) -> str | None:
         return f"it doesn't measure {missing[0]}"
     settings = campaign.instrument.settings if campaign.instrument else {}
     objections = [equipment.objection({}, settings, units(campaign))]
-    for name, parameter in campaign.parameters.items():
-        axis = campaign.space.axes[name]
+    for name, axis in campaign.space.axes.items():
         limited = name in equipment.inputs and equipment.inputs[name].choices
-        values = parameter.choices or (
-            axis.values.tolist() if limited and axis.values is not None else (axis.low, axis.high)
-        )
-        objections += (
-            equipment.objection({name: axis.decode(v) if isinstance(v, float) else v}, {}, {}) for v in values
-        )
+        numbers = axis.values.tolist() if limited and axis.values is not None else (axis.low, axis.high)
+        objections += (equipment.objection({name: axis.decode(float(number))}, {}, {}) for number in numbers)
     return next(filter(None, objections), None)
 
 
@@ -54,7 +49,7 @@ def next_job(state: CampaignState, granted: Container[str]) -> list[Experiment]:
     first = max(waiting, key=lambda experiment: experiment.attempts)  # one that is under way goes first
     job = [experiment for experiment in waiting if experiment.plate == first.plate] if first.plate else [first]
     in_flight = len(state.running) + len(state.proposed) - len(waiting)
-    return job if in_flight + len(job) <= state.campaign.in_flight else []
+    return job if in_flight + len(job) <= max(state.campaign.in_flight, len(job)) else []
 
 
 def choose(

@@ -28,6 +28,8 @@ def review(state: CampaignState, now: float) -> list[ev.Event]:
     if state.status is Status.CANCELLED:
         return []
     if (reason := stop_reason(state, now)) is None:
+        if len(state.proposed) > state.budget_left:  # a late result has used up their share
+            return withdraw_proposals(state, now)
         reopened = state.status is Status.FINISHED
         return [ev.StatusSet(at=now, campaign=state.name, status=Status.RUNNING)] if reopened else []
     events = withdraw_proposals(state, now)

@@ -66,7 +66,7 @@ class Batch:
 
     def draws(self, counts: Sequence[int]) -> Tensor:
         """Standard normal draws for this many experiments of each campaign: (B, most, M, S)."""
-        samples = 32 if len(self.matched) == 1 else 16
+        samples = self.problems[0].samples
         draws = []
         for picker, count in zip(self.pickers, counts, strict=True):
             uniform = sobol(samples, count * self.outputs, picker.rng) if count else np.empty((samples, 0))

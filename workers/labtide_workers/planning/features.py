@@ -11,6 +11,12 @@ from labtide_campaign.campaign import Campaign
 UNLISTED = 4
 """Spare categories, for choices that were withdrawn or that only a related campaign used."""
 
+# The mean and standard deviation of a log lengthscale, for a space of one parameter.
+NUMBER = (-1.0, 1.0)
+NUMBER_ON_A_FRONT = (-1.0, 0.5)  # a gain in hypervolume is a product, so one overconfident model would hide an area
+CHOICE = (0.5, 0.5)
+RELATED = (0.7, 1.0)
+
 
 class Features:
     """Features come in groups that share a lengthscale. The axes that a gradient may move come first."""
@@ -21,7 +27,8 @@ class Features:
         self.numeric = [(column, axes[column]) for column in sorted(numeric, key=lambda column: not smooth[column])]
         self.smooth = self.numeric[: int(smooth.sum())]
         scale = 0.5 * math.log(len(axes))  # distances grow with the root of the number of parameters
-        priors = [(NUMBER[0] + scale, NUMBER[1])] * len(numeric)
+        number = NUMBER_ON_A_FRONT if len(campaign.objectives) > 1 and not campaign.goals.weighted else NUMBER
+        priors = [(number[0] + scale, number[1])] * len(numeric)
         self.tables: list[tuple[int, Array]] = []
         for column, name in enumerate(campaign.parameters):
             if count := len(axes[column].labels):
@@ -49,9 +56,3 @@ class Features:
             features[:, start : start + table.shape[1]] = table.take(points[:, column].astype(int), axis=0, mode="clip")
             start += table.shape[1]
         return features
-
-
-# The mean and standard deviation of a log lengthscale, for a space of one parameter.
-NUMBER = (-1.0, 1.0)
-CHOICE = (0.5, 0.5)
-RELATED = (0.7, 1.0)

@@ -38,7 +38,8 @@ def _plan_together(requests: Sequence[Request], device: torch.device) -> list[Pl
     pickers = [Picker(request) for request in requests]
     groups: dict[tuple[object, ...], list[Problem]] = {}
     for picker in pickers:
-        if (~picker.request.evidence.infeasible).sum() + len(picker.domain.related[0]) < OPENING:
+        infeasible, related = picker.request.evidence.infeasible, len(picker.domain.related[0])
+        if len(infeasible) + related < OPENING or (infeasible.all() and not related):
             open_with_advice(picker)
             cover(picker, Origin.OPENING)
             continue

@@ -54,6 +54,14 @@ class Problem:
             bool(picker.sampler.smooth.any()),
         )
 
+    @property
+    def samples(self) -> int:
+        """How often running experiments' outcomes are drawn. On a front, each draw needs its own boxes."""
+        request = self.picker.request
+        if len(self.matched) == 1:
+            return 32
+        return 16 if len(self.matched) < 4 and len(request.pending) + request.count <= 16 else 8
+
     @cached_property
     def incumbents(self) -> tuple[Array, Array, Array]:
         """The level that counts as no gain, (K,); the front, (leaders, K); and a few good points to search around.
@@ -71,12 +79,12 @@ class Problem:
             return front[0] + self._margin(), front[:0], good
         most = max(8, int(_MOST_LEADERS ** (2 / max(len(self.matched) + 1, 3))))
         kept = np.unique(np.linspace(0, len(front) - 1, min(most, len(front))).round().astype(int))
-        return self._reference(goals), front[kept], good
+        return self._reference(goals), front[kept] + self._margin() / 2, good
 
     def _margin(self) -> float:
         """Among choices there is nothing to fine-tune, so a slight gain is worth less than a look elsewhere."""
         parameters = self.picker.request.campaign.parameters.values()
-        if self.picker.domain.sampler.listed is None or self.matched[0]:
+        if self.picker.domain.sampler.listed is None or any(self.matched):
             return 0.0
         return MARGIN * sum(parameter.choices is not None for parameter in parameters) / len(parameters)
 

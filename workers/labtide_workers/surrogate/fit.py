@@ -24,7 +24,7 @@ FIT_ROWS = 384
 # Each of the five: the prior's mean and standard deviation, the lowest value and the highest.
 _PRIORS = [
     (0.4, 0.7, -4.0, 5.0),
-    (-4.0, 1.5, -14.0, 1.0),
+    (-5.0, 1.5, -14.0, 1.0),
     (-3.0, 1.5, -14.0, 1.0),
     (0.0, 0.3, -1e6, 1e6),
     (0.0, 1.0, -1e6, 1e6),
