@@ -240,9 +240,9 @@ def test_a_related_campaign_helps_and_an_unrelated_one_does_little_harm():
     points = [{"x": x, "y": y} for x, y in rng.random((60, 2)).tolist()]
     results = [30 + 5 * wavy(p, 0.2) for p in points]
     means = []
-    for column in (None, results, rng.permutation(results).tolist()):
-        related = column and [p | {"result": result} for p, result in zip(points, column, strict=True)]
-        optimizers = [Optimizer(campaign(related=related, seed=seed)) for seed in range(12)]
+    for columns in ([None] * 24, [results] * 24, [rng.permutation(results).tolist() for _ in range(24)]):
+        tables = [column and [p | {"result": r} for p, r in zip(points, column, strict=True)] for column in columns]
+        optimizers = [Optimizer(campaign(related=table, seed=seed)) for seed, table in enumerate(tables)]
         for _ in range(5):
             for optimizer, (experiment,) in zip(optimizers, ask_together(optimizers), strict=True):
                 optimizer.tell(experiment, {"result": wavy(experiment.parameters)})

@@ -94,13 +94,17 @@ class Batch:
                 noise[index, position, :size] = output.noise[order]
         sources = np.stack([~related, related], axis=-1) & ~np.isnan(outcomes)[..., None]
         layouts = [picker.domain.features for picker in self.pickers]
+        prior = _stacked([layout.prior for layout in layouts], 1.0)[:, None].repeat(self.outputs, axis=1)
+        if self.problems[0].cautious:  # fitted freely, a sharp edge shortens them until no failure warns of the next
+            prior[:, -1, :, 0] += 0.5
+            prior[:, -1, :, 1] = 0.25
         return Observations(
             features=self._each_output(self.tensor(features)),
             outcomes=self.tensor(np.nan_to_num(outcomes)).flatten(0, 1),
             sources=self.tensor(sources.astype(float)).flatten(0, 1),
             known_noise=self.tensor(noise).flatten(0, 1),
             groups=self._each_output(self.tensor(_stacked([layout.groups for layout in layouts], 0.0))),
-            lengthscale_prior=self._each_output(self.tensor(_stacked([layout.prior for layout in layouts], 1.0))),
+            lengthscale_prior=self.tensor(prior).flatten(0, 1),
         )
 
     def previous_hyperparameters(self) -> Tensor:

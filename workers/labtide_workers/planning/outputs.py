@@ -96,7 +96,7 @@ def limit_outputs(goals: Goals, values: Array, evidence: Evidence) -> list[Outpu
     outputs = [Output.of(-goals.limited(values, limit), own, unknown, pivot=-limit.bound) for limit in goals.limits]
     if evidence.infeasible.any():
         works = np.concatenate([np.where(evidence.infeasible, -1.0, 1.0), unknown[own:]])
-        outputs.append(Output(works, unknown, 0.0, 1.0, flat=bool(evidence.infeasible.all())))
+        outputs.append(Output(works, np.full(len(works), 0.3), 0.0, 1.0, flat=bool(evidence.infeasible.all())))
     return outputs
 
 
