@@ -38,6 +38,8 @@ def main():
     parser.add_argument("--seeds", type=int, default=100)
     parser.add_argument("--molecules", action="store_true", help="give each SMILES choice its molecule")
     parser.add_argument("--advice", type=Path, help="a folder of advice, one JSON file for each table")
+    parser.add_argument("--wrong-advice", action="store_true", help="confident advice around the worst rows")
+    parser.add_argument("--trust", choices=["earned", "stated"], default="earned")
     options = parser.parse_args()
     torch.set_num_threads(1)
 
@@ -45,8 +47,11 @@ def main():
     means = []
     for name in options.tables:
         task = Task.load(options.data, name, options.molecules)
-        advice = task.advice(options.advice) if options.advice else []
-        results = histories(task, [task.campaign(seed=seed, advice=advice) for seed in range(options.seeds)])
+        good = task.advice(options.advice) if options.advice else []
+        advice = [task.wrong_advice(seed) if options.wrong_advice else good for seed in range(options.seeds)]
+        results = histories(
+            task, [task.campaign(seed=seed, advice=own, trust=options.trust) for seed, own in enumerate(advice)]
+        )
         rng = np.random.default_rng(0)
         random = np.array([rng.choice(list(task.answers.values()), BUDGET, replace=False) for _ in range(2000)])
         means.append([needed(task, results).mean(), needed(task, random).mean()])

@@ -74,6 +74,15 @@ class Task:
     def advice(self, folder: Path):
         return json.loads((folder / f"{self.name}.json").read_text(encoding="utf-8"))["regions"]
 
+    def wrong_advice(self, seed):
+        """Five regions, at confidence 0.9, around rows from the worst tenth."""
+        worst = sorted(self.answers, key=self.answers.get)[: len(self.answers) // 10]
+        rows = np.random.default_rng(seed).choice(len(worst), 5, replace=False)
+        return [
+            {"where": dict(zip(self.document["parameters"], worst[row], strict=True)), "confidence": 0.9}
+            for row in rows
+        ]
+
     def answer(self, experiment):
         return {self.target: self.answers[tuple(experiment.parameters.values())]}
 

@@ -98,6 +98,11 @@ class Optimizer:
         advice = validated(Advice, {"where": dict(where), "confidence": confidence, "reason": reason})
         self._record(campaigns.advise(self._lab, self.campaign.name, by, advice, time.time()))
 
+    @property
+    def trust(self) -> dict[str, float]:
+        """For each adviser, from 0 to 1: how well its advice has predicted the results."""
+        return {counsel.adviser: 1.0 for counsel in self._state.advice()} | self._state.trust()
+
     def update(self, campaign: Campaign | None = None, /, **changes: Any) -> None:
         """Go on with another version of the campaign, or with these keys replaced: `update(budget=80)`."""
         changed = (campaign or self.campaign).changed(**changes | {"name": self.campaign.name})

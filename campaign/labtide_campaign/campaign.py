@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 import numpy as np
@@ -77,6 +77,8 @@ class Campaign(Section):
     """A table of results from a related campaign, to learn from."""
     advice: list[Advice] = Field(default=[], max_length=20)
     """What an expert expects."""
+    trust: Literal["earned", "stated"] = "earned"
+    """With `stated`, advice is believed at its confidence, doesn't age, and may fill the opening: LGBO as published."""
     instrument: InstrumentChoice | None = None
     budget: int | None = Field(default=None, ge=1, le=10**9)
     """The number of experiments."""

@@ -21,6 +21,8 @@ class AdviceView(Struct, kw_only=True):
     adviser: str
     where: str
     confidence: float
+    trust: float
+    """From 0 to 1: how well this adviser's advice has predicted this campaign's results."""
     reason: str
 
 

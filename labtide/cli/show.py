@@ -117,9 +117,8 @@ def _details(campaign: CampaignView) -> Iterator[str]:
         kind = "best" if len(campaign.front) == 1 else "on the front"
         yield f"  {kind}: {_values(leader.results)}{mean} at {_values(leader.parameters)} [{leader.id}]"
     for advice in campaign.advice:
-        yield f"  advice from {advice.adviser}, confidence {advice.confidence:g}: {advice.where}" + _aside(
-            advice.reason
-        )
+        weight = f"confidence {advice.confidence:g}, trust {advice.trust:.2f}"
+        yield f"  advice from {advice.adviser}, {weight}: {advice.where}" + _aside(advice.reason)
     yield from [f"  LLM: {campaign.llm}"] if campaign.llm else []
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -44,7 +45,7 @@ def test_a_campaigns_life_on_the_command_line(lab):
     lab.connect(Bench())
     watched = labtide("watch", "bowl").stdout
     assert "the budget of 6 is spent" in watched
-    assert "advice from expert, confidence 0.8: s 1,4-dioxane, x 0.2 to 0.4, y 0.7" in watched
+    assert re.search(r"from expert, confidence 0.8, trust [01]\.\d\d: s 1,4-dioxane, x 0.2 to 0.4, y 0.7", watched)
 
     last = json.loads(labtide("export", "bowl", "--json").stdout)[-1]["id"]
     assert "result 9" in labtide("correct", last, "result=9").stdout

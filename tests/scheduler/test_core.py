@@ -17,6 +17,10 @@ from labtide_workers.planning.requests import Plan
 from tests.support.campaigns import scheduled
 
 
+def plan_of(points):
+    return Plan(points, [Origin.MODEL] * len(points), [{}] * len(points))
+
+
 class World:
     """A lab, with a clock that moves only when told to, and random points in place of a planner."""
 
@@ -43,7 +47,7 @@ class World:
         count = decisions.wanted(state, self.now) + len(replaces)
         decision = decisions.decide(state, count, replaces)
         points = [{"x": self.rng.random(), "y": self.rng.random()} for _ in range(decision.request.count)]
-        return decision, Plan(points, [Origin.MODEL] * len(points))
+        return decision, plan_of(points)
 
     def grant(self, connection=None):
         for state in self.lab.campaigns.values():
@@ -173,7 +177,7 @@ def test_a_plan_is_checked_again_when_it_is_committed():
     decision, _ = world.decide(state)
     points = [{"x": x, "y": 0.0} for x in (0.9, 0.1, 0.2, 0.2)]
     world.do(lambda lab, now: [records.add(state.campaign, "OLD", points[1], {"result": 1}, now)])
-    world.do(decisions.commit, decision, Plan(points, [Origin.MODEL] * 4), rng=True)
+    world.do(decisions.commit, decision, plan_of(points), rng=True)
     assert [e.parameters["x"] for e in state.proposed.values()] == [0.2]
     late = world.decide(state)
     world.do(campaigns.change, state.campaign.changed(budget=9), rng=True)

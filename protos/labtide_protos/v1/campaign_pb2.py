@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from labtide_protos.v1 import common_pb2 as labtide__protos_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n labtide_protos/v1/campaign.proto\x12\nlabtide.v1\x1a\x1elabtide_protos/v1/common.proto\" \n\x10\x43\x61mpaignDocument\x12\x0c\n\x04json\x18\x01 \x01(\t\" \n\x0c\x43\x61mpaignName\x12\x10\n\x08\x63\x61mpaign\x18\x01 \x01(\t\"$\n\x0eInstrumentName\x12\x12\n\ninstrument\x18\x01 \x01(\t\"\"\n\rStatusRequest\x12\x11\n\tcampaigns\x18\x01 \x03(\t\"@\n\rAdviseRequest\x12\x10\n\x08\x63\x61mpaign\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64viser\x18\x02 \x01(\t\x12\x0c\n\x04json\x18\x03 \x01(\t\"\xda\x04\n\nExperiment\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08\x63\x61mpaign\x18\x02 \x01(\t\x12:\n\nparameters\x18\x03 \x03(\x0b\x32&.labtide.v1.Experiment.ParametersEntry\x12\r\n\x05state\x18\x04 \x01(\t\x12\x34\n\x07results\x18\x05 \x03(\x0b\x32#.labtide.v1.Experiment.ResultsEntry\x12\x30\n\x05notes\x18\x06 \x03(\x0b\x32!.labtide.v1.Experiment.NotesEntry\x12\x0e\n\x06\x64\x65tail\x18\x07 \x01(\t\x12\x0e\n\x06origin\x18\x08 \x01(\t\x12\x10\n\x08\x61\x64visers\x18\t \x03(\t\x12\x10\n\x08\x66\x61llback\x18\n \x01(\t\x12\r\n\x05plate\x18\x0b \x01(\t\x12\x0c\n\x04well\x18\x0c \x01(\t\x12\x12\n\ninstrument\x18\r \x01(\t\x12\x10\n\x08\x61ttempts\x18\x0e \x01(\r\x12\x13\n\x0bproposed_at\x18\x0f \x01(\x01\x12\x12\n\nstarted_at\x18\x10 \x01(\x01\x12\x13\n\x0b\x66inished_at\x18\x11 \x01(\x01\x12\x12\n\nreplicates\x18\x12 \x01(\r\x1a\x44\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.labtide.v1.Value:\x02\x38\x01\x1a.\n\x0cResultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a,\n\nNotesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"L\n\x0e\x45xperimentList\x12+\n\x0b\x65xperiments\x18\x01 \x03(\x0b\x32\x16.labtide.v1.Experiment\x12\r\n\x05order\x18\x02 \x03(\t\"P\n\nAdviceView\x12\x0f\n\x07\x61\x64viser\x18\x01 \x01(\t\x12\r\n\x05where\x18\x02 \x01(\t\x12\x12\n\nconfidence\x18\x03 \x01(\x01\x12\x0e\n\x06reason\x18\x04 \x01(\t\"\xc8\x02\n\x0c\x43\x61mpaignView\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06status\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x16\n\x0eneeds_operator\x18\x04 \x01(\x08\x12\x0e\n\x06\x62udget\x18\x05 \x01(\x04\x12\r\n\x05spent\x18\x06 \x01(\x04\x12\x34\n\x06\x63ounts\x18\x07 \x03(\x0b\x32$.labtide.v1.CampaignView.CountsEntry\x12\x12\n\nobjectives\x18\x08 \x03(\t\x12%\n\x05\x66ront\x18\t \x03(\x0b\x32\x16.labtide.v1.Experiment\x12&\n\x06\x61\x64vice\x18\n \x03(\x0b\x32\x16.labtide.v1.AdviceView\x12\x0b\n\x03llm\x18\x0b \x01(\t\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x93\x01\n\x0eInstrumentView\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\r\n\x05slots\x18\x05 \x01(\r\x12\x0f\n\x07running\x18\x06 \x03(\t\x12\x10\n\x08progress\x18\x07 \x01(\t\x12\x14\n\x0c\x62usy_seconds\x18\x08 \x01(\x01\"\xaa\x01\n\x07LabView\x12\x0b\n\x03lab\x18\x01 \x01(\t\x12\x0b\n\x03llm\x18\x02 \x01(\t\x12+\n\tcampaigns\x18\x03 \x03(\x0b\x32\x18.labtide.v1.CampaignView\x12/\n\x0binstruments\x18\x04 \x03(\x0b\x32\x1a.labtide.v1.InstrumentView\x12\'\n\x07unknown\x18\x05 \x03(\x0b\x32\x16.labtide.v1.Experiment\"q\n\x03Row\x12)\n\x05\x63\x65lls\x18\x01 \x03(\x0b\x32\x1a.labtide.v1.Row.CellsEntry\x1a?\n\nCellsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.labtide.v1.Value:\x02\x38\x01\"@\n\rImportRequest\x12\x10\n\x08\x63\x61mpaign\x18\x01 \x01(\t\x12\x1d\n\x04rows\x18\x02 \x03(\x0b\x32\x0f.labtide.v1.Row\"7\n\x07Verdict\x12\x0b\n\x03row\x18\x01 \x01(\r\x12\x0f\n\x07outcome\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"7\n\x0eImportResponse\x12%\n\x08verdicts\x18\x01 \x03(\x0b\x32\x13.labtide.v1.Verdict\"\x9e\x01\n\x0e\x43orrectRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12\x38\n\x07results\x18\x02 \x03(\x0b\x32\'.labtide.v1.CorrectRequest.ResultsEntry\x12\x0e\n\x06reason\x18\x03 \x01(\t\x1a.\n\x0cResultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"A\n\x0e\x45xplainRequest\x12\x10\n\x08\x63\x61mpaign\x18\x01 \x01(\t\x12\x1d\n\x04rows\x18\x02 \x03(\x0b\x32\x0f.labtide.v1.Row\"3\n\x08\x45stimate\x12\x0c\n\x04mean\x18\x01 \x01(\x01\x12\x0b\n\x03low\x18\x02 \x01(\x01\x12\x0c\n\x04high\x18\x03 \x01(\x01\"\x9c\x02\n\nPrediction\x12:\n\nparameters\x18\x01 \x03(\x0b\x32&.labtide.v1.Prediction.ParametersEntry\x12\x34\n\x07results\x18\x02 \x03(\x0b\x32#.labtide.v1.Prediction.ResultsEntry\x12\x10\n\x08\x66\x65\x61sible\x18\x03 \x01(\x01\x1a\x44\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.labtide.v1.Value:\x02\x38\x01\x1a\x44\n\x0cResultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.labtide.v1.Estimate:\x02\x38\x01\"\xa9\x01\n\x0bModelReport\x12;\n\nimportance\x18\x01 \x03(\x0b\x32\'.labtide.v1.ModelReport.ImportanceEntry\x12\n\n\x02r2\x18\x02 \x01(\x01\x12\x0c\n\x04rmse\x18\x03 \x01(\x01\x12\x10\n\x08\x63overage\x18\x04 \x01(\x01\x1a\x31\n\x0fImportanceEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xaf\x01\n\x07Insight\x12+\n\x0bpredictions\x18\x01 \x03(\x0b\x32\x16.labtide.v1.Prediction\x12/\n\x06models\x18\x02 \x03(\x0b\x32\x1f.labtide.v1.Insight.ModelsEntry\x1a\x46\n\x0bModelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x17.labtide.v1.ModelReport:\x02\x38\x01\x32\xc9\x07\n\x0f\x43\x61mpaignService\x12@\n\x06Submit\x12\x1c.labtide.v1.CampaignDocument\x1a\x18.labtide.v1.CampaignView\x12@\n\x06Update\x12\x1c.labtide.v1.CampaignDocument\x1a\x18.labtide.v1.CampaignView\x12\x38\n\x06Status\x12\x19.labtide.v1.StatusRequest\x1a\x13.labtide.v1.LabView\x12;\n\x05Pause\x12\x18.labtide.v1.CampaignName\x1a\x18.labtide.v1.CampaignView\x12<\n\x06Resume\x12\x18.labtide.v1.CampaignName\x1a\x18.labtide.v1.CampaignView\x12<\n\x06\x43\x61ncel\x12\x18.labtide.v1.CampaignName\x1a\x18.labtide.v1.CampaignView\x12=\n\x06\x41\x64vise\x12\x19.labtide.v1.AdviseRequest\x1a\x18.labtide.v1.CampaignView\x12G\n\x0fListExperiments\x12\x18.labtide.v1.CampaignName\x1a\x1a.labtide.v1.ExperimentList\x12\x42\n\x08\x44\x65scribe\x12\x18.labtide.v1.CampaignName\x1a\x1c.labtide.v1.CampaignDocument\x12?\n\x06Import\x12\x19.labtide.v1.ImportRequest\x1a\x1a.labtide.v1.ImportResponse\x12=\n\x07\x43orrect\x12\x1a.labtide.v1.CorrectRequest\x1a\x16.labtide.v1.Experiment\x12=\n\x07Retract\x12\x1a.labtide.v1.CorrectRequest\x1a\x16.labtide.v1.Experiment\x12\x35\n\x06Settle\x12\x13.labtide.v1.Outcome\x1a\x16.labtide.v1.Experiment\x12\x41\n\x07Release\x12\x1a.labtide.v1.InstrumentName\x1a\x1a.labtide.v1.InstrumentView\x12:\n\x07\x45xplain\x12\x1a.labtide.v1.ExplainRequest\x1a\x13.labtide.v1.Insightb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n labtide_protos/v1/campaign.proto\x12\nlabtide.v1\x1a\x1elabtide_protos/v1/common.proto\" \n\x10\x43\x61mpaignDocument\x12\x0c\n\x04json\x18\x01 \x01(\t\" \n\x0c\x43\x61mpaignName\x12\x10\n\x08\x63\x61mpaign\x18\x01 \x01(\t\"$\n\x0eInstrumentName\x12\x12\n\ninstrument\x18\x01 \x01(\t\"\"\n\rStatusRequest\x12\x11\n\tcampaigns\x18\x01 \x03(\t\"@\n\rAdviseRequest\x12\x10\n\x08\x63\x61mpaign\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64viser\x18\x02 \x01(\t\x12\x0c\n\x04json\x18\x03 \x01(\t\"\xda\x04\n\nExperiment\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08\x63\x61mpaign\x18\x02 \x01(\t\x12:\n\nparameters\x18\x03 \x03(\x0b\x32&.labtide.v1.Experiment.ParametersEntry\x12\r\n\x05state\x18\x04 \x01(\t\x12\x34\n\x07results\x18\x05 \x03(\x0b\x32#.labtide.v1.Experiment.ResultsEntry\x12\x30\n\x05notes\x18\x06 \x03(\x0b\x32!.labtide.v1.Experiment.NotesEntry\x12\x0e\n\x06\x64\x65tail\x18\x07 \x01(\t\x12\x0e\n\x06origin\x18\x08 \x01(\t\x12\x10\n\x08\x61\x64visers\x18\t \x03(\t\x12\x10\n\x08\x66\x61llback\x18\n \x01(\t\x12\r\n\x05plate\x18\x0b \x01(\t\x12\x0c\n\x04well\x18\x0c \x01(\t\x12\x12\n\ninstrument\x18\r \x01(\t\x12\x10\n\x08\x61ttempts\x18\x0e \x01(\r\x12\x13\n\x0bproposed_at\x18\x0f \x01(\x01\x12\x12\n\nstarted_at\x18\x10 \x01(\x01\x12\x13\n\x0b\x66inished_at\x18\x11 \x01(\x01\x12\x12\n\nreplicates\x18\x12 \x01(\r\x1a\x44\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.labtide.v1.Value:\x02\x38\x01\x1a.\n\x0cResultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a,\n\nNotesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"L\n\x0e\x45xperimentList\x12+\n\x0b\x65xperiments\x18\x01 \x03(\x0b\x32\x16.labtide.v1.Experiment\x12\r\n\x05order\x18\x02 \x03(\t\"_\n\nAdviceView\x12\x0f\n\x07\x61\x64viser\x18\x01 \x01(\t\x12\r\n\x05where\x18\x02 \x01(\t\x12\x12\n\nconfidence\x18\x03 \x01(\x01\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\r\n\x05trust\x18\x05 \x01(\x01\"\xc8\x02\n\x0c\x43\x61mpaignView\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06status\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x16\n\x0eneeds_operator\x18\x04 \x01(\x08\x12\x0e\n\x06\x62udget\x18\x05 \x01(\x04\x12\r\n\x05spent\x18\x06 \x01(\x04\x12\x34\n\x06\x63ounts\x18\x07 \x03(\x0b\x32$.labtide.v1.CampaignView.CountsEntry\x12\x12\n\nobjectives\x18\x08 \x03(\t\x12%\n\x05\x66ront\x18\t \x03(\x0b\x32\x16.labtide.v1.Experiment\x12&\n\x06\x61\x64vice\x18\n \x03(\x0b\x32\x16.labtide.v1.AdviceView\x12\x0b\n\x03llm\x18\x0b \x01(\t\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x93\x01\n\x0eInstrumentView\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\r\n\x05slots\x18\x05 \x01(\r\x12\x0f\n\x07running\x18\x06 \x03(\t\x12\x10\n\x08progress\x18\x07 \x01(\t\x12\x14\n\x0c\x62usy_seconds\x18\x08 \x01(\x01\"\xaa\x01\n\x07LabView\x12\x0b\n\x03lab\x18\x01 \x01(\t\x12\x0b\n\x03llm\x18\x02 \x01(\t\x12+\n\tcampaigns\x18\x03 \x03(\x0b\x32\x18.labtide.v1.CampaignView\x12/\n\x0binstruments\x18\x04 \x03(\x0b\x32\x1a.labtide.v1.InstrumentView\x12\'\n\x07unknown\x18\x05 \x03(\x0b\x32\x16.labtide.v1.Experiment\"q\n\x03Row\x12)\n\x05\x63\x65lls\x18\x01 \x03(\x0b\x32\x1a.labtide.v1.Row.CellsEntry\x1a?\n\nCellsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.labtide.v1.Value:\x02\x38\x01\"@\n\rImportRequest\x12\x10\n\x08\x63\x61mpaign\x18\x01 \x01(\t\x12\x1d\n\x04rows\x18\x02 \x03(\x0b\x32\x0f.labtide.v1.Row\"7\n\x07Verdict\x12\x0b\n\x03row\x18\x01 \x01(\r\x12\x0f\n\x07outcome\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"7\n\x0eImportResponse\x12%\n\x08verdicts\x18\x01 \x03(\x0b\x32\x13.labtide.v1.Verdict\"\x9e\x01\n\x0e\x43orrectRequest\x12\x12\n\nexperiment\x18\x01 \x01(\t\x12\x38\n\x07results\x18\x02 \x03(\x0b\x32\'.labtide.v1.CorrectRequest.ResultsEntry\x12\x0e\n\x06reason\x18\x03 \x01(\t\x1a.\n\x0cResultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"A\n\x0e\x45xplainRequest\x12\x10\n\x08\x63\x61mpaign\x18\x01 \x01(\t\x12\x1d\n\x04rows\x18\x02 \x03(\x0b\x32\x0f.labtide.v1.Row\"3\n\x08\x45stimate\x12\x0c\n\x04mean\x18\x01 \x01(\x01\x12\x0b\n\x03low\x18\x02 \x01(\x01\x12\x0c\n\x04high\x18\x03 \x01(\x01\"\x9c\x02\n\nPrediction\x12:\n\nparameters\x18\x01 \x03(\x0b\x32&.labtide.v1.Prediction.ParametersEntry\x12\x34\n\x07results\x18\x02 \x03(\x0b\x32#.labtide.v1.Prediction.ResultsEntry\x12\x10\n\x08\x66\x65\x61sible\x18\x03 \x01(\x01\x1a\x44\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.labtide.v1.Value:\x02\x38\x01\x1a\x44\n\x0cResultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.labtide.v1.Estimate:\x02\x38\x01\"\xa9\x01\n\x0bModelReport\x12;\n\nimportance\x18\x01 \x03(\x0b\x32\'.labtide.v1.ModelReport.ImportanceEntry\x12\n\n\x02r2\x18\x02 \x01(\x01\x12\x0c\n\x04rmse\x18\x03 \x01(\x01\x12\x10\n\x08\x63overage\x18\x04 \x01(\x01\x1a\x31\n\x0fImportanceEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xaf\x01\n\x07Insight\x12+\n\x0bpredictions\x18\x01 \x03(\x0b\x32\x16.labtide.v1.Prediction\x12/\n\x06models\x18\x02 \x03(\x0b\x32\x1f.labtide.v1.Insight.ModelsEntry\x1a\x46\n\x0bModelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x17.labtide.v1.ModelReport:\x02\x38\x01\x32\xc9\x07\n\x0f\x43\x61mpaignService\x12@\n\x06Submit\x12\x1c.labtide.v1.CampaignDocument\x1a\x18.labtide.v1.CampaignView\x12@\n\x06Update\x12\x1c.labtide.v1.CampaignDocument\x1a\x18.labtide.v1.CampaignView\x12\x38\n\x06Status\x12\x19.labtide.v1.StatusRequest\x1a\x13.labtide.v1.LabView\x12;\n\x05Pause\x12\x18.labtide.v1.CampaignName\x1a\x18.labtide.v1.CampaignView\x12<\n\x06Resume\x12\x18.labtide.v1.CampaignName\x1a\x18.labtide.v1.CampaignView\x12<\n\x06\x43\x61ncel\x12\x18.labtide.v1.CampaignName\x1a\x18.labtide.v1.CampaignView\x12=\n\x06\x41\x64vise\x12\x19.labtide.v1.AdviseRequest\x1a\x18.labtide.v1.CampaignView\x12G\n\x0fListExperiments\x12\x18.labtide.v1.CampaignName\x1a\x1a.labtide.v1.ExperimentList\x12\x42\n\x08\x44\x65scribe\x12\x18.labtide.v1.CampaignName\x1a\x1c.labtide.v1.CampaignDocument\x12?\n\x06Import\x12\x19.labtide.v1.ImportRequest\x1a\x1a.labtide.v1.ImportResponse\x12=\n\x07\x43orrect\x12\x1a.labtide.v1.CorrectRequest\x1a\x16.labtide.v1.Experiment\x12=\n\x07Retract\x12\x1a.labtide.v1.CorrectRequest\x1a\x16.labtide.v1.Experiment\x12\x35\n\x06Settle\x12\x13.labtide.v1.Outcome\x1a\x16.labtide.v1.Experiment\x12\x41\n\x07Release\x12\x1a.labtide.v1.InstrumentName\x1a\x1a.labtide.v1.InstrumentView\x12:\n\x07\x45xplain\x12\x1a.labtide.v1.ExplainRequest\x1a\x13.labtide.v1.Insightb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -73,47 +73,47 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EXPERIMENTLIST']._serialized_start=893
   _globals['_EXPERIMENTLIST']._serialized_end=969
   _globals['_ADVICEVIEW']._serialized_start=971
-  _globals['_ADVICEVIEW']._serialized_end=1051
-  _globals['_CAMPAIGNVIEW']._serialized_start=1054
-  _globals['_CAMPAIGNVIEW']._serialized_end=1382
-  _globals['_CAMPAIGNVIEW_COUNTSENTRY']._serialized_start=1337
-  _globals['_CAMPAIGNVIEW_COUNTSENTRY']._serialized_end=1382
-  _globals['_INSTRUMENTVIEW']._serialized_start=1385
-  _globals['_INSTRUMENTVIEW']._serialized_end=1532
-  _globals['_LABVIEW']._serialized_start=1535
-  _globals['_LABVIEW']._serialized_end=1705
-  _globals['_ROW']._serialized_start=1707
-  _globals['_ROW']._serialized_end=1820
-  _globals['_ROW_CELLSENTRY']._serialized_start=1757
-  _globals['_ROW_CELLSENTRY']._serialized_end=1820
-  _globals['_IMPORTREQUEST']._serialized_start=1822
-  _globals['_IMPORTREQUEST']._serialized_end=1886
-  _globals['_VERDICT']._serialized_start=1888
-  _globals['_VERDICT']._serialized_end=1943
-  _globals['_IMPORTRESPONSE']._serialized_start=1945
-  _globals['_IMPORTRESPONSE']._serialized_end=2000
-  _globals['_CORRECTREQUEST']._serialized_start=2003
-  _globals['_CORRECTREQUEST']._serialized_end=2161
+  _globals['_ADVICEVIEW']._serialized_end=1066
+  _globals['_CAMPAIGNVIEW']._serialized_start=1069
+  _globals['_CAMPAIGNVIEW']._serialized_end=1397
+  _globals['_CAMPAIGNVIEW_COUNTSENTRY']._serialized_start=1352
+  _globals['_CAMPAIGNVIEW_COUNTSENTRY']._serialized_end=1397
+  _globals['_INSTRUMENTVIEW']._serialized_start=1400
+  _globals['_INSTRUMENTVIEW']._serialized_end=1547
+  _globals['_LABVIEW']._serialized_start=1550
+  _globals['_LABVIEW']._serialized_end=1720
+  _globals['_ROW']._serialized_start=1722
+  _globals['_ROW']._serialized_end=1835
+  _globals['_ROW_CELLSENTRY']._serialized_start=1772
+  _globals['_ROW_CELLSENTRY']._serialized_end=1835
+  _globals['_IMPORTREQUEST']._serialized_start=1837
+  _globals['_IMPORTREQUEST']._serialized_end=1901
+  _globals['_VERDICT']._serialized_start=1903
+  _globals['_VERDICT']._serialized_end=1958
+  _globals['_IMPORTRESPONSE']._serialized_start=1960
+  _globals['_IMPORTRESPONSE']._serialized_end=2015
+  _globals['_CORRECTREQUEST']._serialized_start=2018
+  _globals['_CORRECTREQUEST']._serialized_end=2176
   _globals['_CORRECTREQUEST_RESULTSENTRY']._serialized_start=799
   _globals['_CORRECTREQUEST_RESULTSENTRY']._serialized_end=845
-  _globals['_EXPLAINREQUEST']._serialized_start=2163
-  _globals['_EXPLAINREQUEST']._serialized_end=2228
-  _globals['_ESTIMATE']._serialized_start=2230
-  _globals['_ESTIMATE']._serialized_end=2281
-  _globals['_PREDICTION']._serialized_start=2284
-  _globals['_PREDICTION']._serialized_end=2568
+  _globals['_EXPLAINREQUEST']._serialized_start=2178
+  _globals['_EXPLAINREQUEST']._serialized_end=2243
+  _globals['_ESTIMATE']._serialized_start=2245
+  _globals['_ESTIMATE']._serialized_end=2296
+  _globals['_PREDICTION']._serialized_start=2299
+  _globals['_PREDICTION']._serialized_end=2583
   _globals['_PREDICTION_PARAMETERSENTRY']._serialized_start=729
   _globals['_PREDICTION_PARAMETERSENTRY']._serialized_end=797
-  _globals['_PREDICTION_RESULTSENTRY']._serialized_start=2500
-  _globals['_PREDICTION_RESULTSENTRY']._serialized_end=2568
-  _globals['_MODELREPORT']._serialized_start=2571
-  _globals['_MODELREPORT']._serialized_end=2740
-  _globals['_MODELREPORT_IMPORTANCEENTRY']._serialized_start=2691
-  _globals['_MODELREPORT_IMPORTANCEENTRY']._serialized_end=2740
-  _globals['_INSIGHT']._serialized_start=2743
-  _globals['_INSIGHT']._serialized_end=2918
-  _globals['_INSIGHT_MODELSENTRY']._serialized_start=2848
-  _globals['_INSIGHT_MODELSENTRY']._serialized_end=2918
-  _globals['_CAMPAIGNSERVICE']._serialized_start=2921
-  _globals['_CAMPAIGNSERVICE']._serialized_end=3890
+  _globals['_PREDICTION_RESULTSENTRY']._serialized_start=2515
+  _globals['_PREDICTION_RESULTSENTRY']._serialized_end=2583
+  _globals['_MODELREPORT']._serialized_start=2586
+  _globals['_MODELREPORT']._serialized_end=2755
+  _globals['_MODELREPORT_IMPORTANCEENTRY']._serialized_start=2706
+  _globals['_MODELREPORT_IMPORTANCEENTRY']._serialized_end=2755
+  _globals['_INSIGHT']._serialized_start=2758
+  _globals['_INSIGHT']._serialized_end=2933
+  _globals['_INSIGHT_MODELSENTRY']._serialized_start=2863
+  _globals['_INSIGHT_MODELSENTRY']._serialized_end=2933
+  _globals['_CAMPAIGNSERVICE']._serialized_start=2936
+  _globals['_CAMPAIGNSERVICE']._serialized_end=3905
 # @@protoc_insertion_point(module_scope)

@@ -312,10 +312,13 @@ class AdviceView(_message.Message):
     WHERE_FIELD_NUMBER: _builtins.int
     CONFIDENCE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    TRUST_FIELD_NUMBER: _builtins.int
     adviser: _builtins.str
     where: _builtins.str
     confidence: _builtins.float
     reason: _builtins.str
+    trust: _builtins.float
+    """From 0 to 1: how well this adviser's advice has predicted this campaign's results."""
     def __init__(
         self,
         *,
@@ -323,10 +326,11 @@ class AdviceView(_message.Message):
         where: _builtins.str = ...,
         confidence: _builtins.float = ...,
         reason: _builtins.str = ...,
+        trust: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adviser", b"adviser", "confidence", b"confidence", "reason", b"reason", "where", b"where"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adviser", b"adviser", "confidence", b"confidence", "reason", b"reason", "trust", b"trust", "where", b"where"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,11 +12,15 @@ from labtide_campaign.campaign import Campaign
 from labtide_campaign.experiments import Experiment, Origin, State
 from labtide_campaign.views import Status
 from labtide_scheduler.core.events import Consulted
-from labtide_workers.planning.requests import Evidence
+from labtide_scheduler.core.trust import trust
+from labtide_workers.planning.requests import Counsel, Evidence
 
 FILE_ADVISER = "campaign file"
 MOST_ADVICE = 20
 """Of the advice that people give during a run, the newest this many count."""
+HALF_LIFE = 40
+"""Advice counts half as much after this many further results."""
+_REMEMBERED = 100
 
 
 @dataclass(eq=False)
@@ -36,8 +41,9 @@ class CampaignState:
     decisions: int = 0
     exhausted: bool = False
     hyperparameters: list[list[float]] = field(default_factory=list)
-    given: list[tuple[str, Advice]] = field(default_factory=list)
-    """By people, during the run."""
+    given: list[tuple[str, Advice, int]] = field(default_factory=list)
+    """By people, each with its adviser and the number of own results before it."""
+    backing: dict[str, dict[str, float]] = field(default_factory=dict)
     model_advice: list[Advice] = field(default_factory=list)
     last_advice: Consulted | None = None
     last_query: Consulted | None = None
@@ -82,18 +88,51 @@ class CampaignState:
             self._front = None
 
     def redefine(self, campaign: Campaign) -> None:
+        if campaign.objectives != self.campaign.objectives:
+            self.backing = {}
+        kept = [entry for entry in self.given if entry[0] != FILE_ADVISER or entry[1] in campaign.advice]
+        new = [advice for advice in campaign.advice if (FILE_ADVISER, advice) not in [entry[:2] for entry in kept]]
+        self.given = [*((FILE_ADVISER, advice, self._own_results) for advice in new), *kept]
         self.campaign, self.exhausted, self._front = campaign, False, None
         self.revision += 1
 
-    def advice(self) -> list[tuple[str, Advice]]:
-        """What counts now, with its adviser. A model's advice lapses once several rounds of results have passed it."""
-        current = [*((FILE_ADVISER, advice) for advice in self.campaign.advice), *self.given[-MOST_ADVICE:]]
+    def hear(self, adviser: str, advice: Advice) -> None:
+        """It replaces the same adviser's advice on the same region."""
+        others = [entry for entry in self.given if (entry[0], entry[1].where) != (adviser, advice.where)]
+        in_file = [entry for entry in others if entry[0] == FILE_ADVISER]
+        later = [*(entry for entry in others if entry[0] != FILE_ADVISER), (adviser, advice, self._own_results)]
+        self.given = [*in_file, *later[-MOST_ADVICE:]]
+        self.revision += 1
+
+    def advice(self) -> list[Counsel]:
+        """What counts now, and how much."""
+        aged = [(adviser, advice, self._own_results - since) for adviser, advice, since in self.given]
         if self.last_advice is not None and self.has_model_advice:
-            current += [(self.last_advice.adviser, advice) for advice in self.model_advice]
-        return [(adviser, advice) for adviser, advice in current if advice.confidence > 0]
+            age = len(self.evidence) - self.last_advice.results
+            aged += [(self.last_advice.adviser, advice, age) for advice in self.model_advice]
+        earned, trusted = self.campaign.trust == "earned", self.trust() if aged else {}
+        return [
+            Counsel(adviser, advice, trusted.get(adviser, 1.0) * 0.5 ** (max(0, age) / HALF_LIFE) if earned else 1.0)
+            for adviser, advice, age in aged
+            if advice.confidence > 0
+        ]
+
+    def trust(self) -> dict[str, float]:
+        """Worked out from the results as they now stand, so a correction also corrects the trust."""
+        if self.campaign.trust == "stated" or not self.backing:
+            return {}
+        goals, latest = self.campaign.goals, list(islice(reversed(self.evidence.values()), _REMEMBERED))[::-1]
+        values = goals.values([e.results if e.state is State.COMPLETED else {} for e in latest])
+        scores = np.where(goals.within_limits(values)[:, None], goals.scores(values), np.nan)
+        return trust([self.backing.get(e.id, {}) for e in latest], scores)
+
+    @property
+    def _own_results(self) -> int:
+        return self.spent - len(self.running) - len(self.unknown)
 
     @property
     def has_model_advice(self) -> bool:
+        """A model's advice lapses once several rounds of results have passed it."""
         if self.last_advice is None or self.campaign.llm.strategy == "none":
             return False
         return len(self.evidence) - self.last_advice.results <= max(10, 3 * self.campaign.in_flight)

@@ -66,11 +66,13 @@ def decide(state: CampaignState, count: int, replaces: Sequence[str] = (), fallb
         barred=_distinct_points(state, _barred(state)),
         count=math.ceil(count / campaign.replicates),
         decision=state.decisions,
-        advice=[advice for _, advice in advice],
+        advice=advice,
         opened=opened // campaign.replicates,
         hyperparameters=state.hyperparameters,
     )
-    return Decision(request, state.revision, tuple(dict.fromkeys(adviser for adviser, _ in advice)), replaces, fallback)
+    return Decision(
+        request, state.revision, tuple(dict.fromkeys(counsel.adviser for counsel in advice)), replaces, fallback
+    )
 
 
 def commit(lab: Lab, decision: Decision, plan: Plan, now: float, rng: random.Random) -> list[ev.Event]:
@@ -119,6 +121,7 @@ def commit(lab: Lab, decision: Decision, plan: Plan, now: float, rng: random.Ran
         experiments=experiments,
         hyperparameters=plan.hyperparameters,
         basis=decision.basis,
+        backing={id: plan.backing[row] for id, row in zip(ids, chosen, strict=True) if plan.backing[row]},
         exhausted=ran_out and decision.basis == state.revision,
     )
     if decision.replaces:

@@ -53,6 +53,8 @@ class Planned(_Event, kw_only=True):
     basis: int
     """The campaign's revision when the plan was asked for."""
     exhausted: bool = False
+    backing: dict[str, dict[str, float]] = {}
+    """By experiment and adviser. See `trust`."""
 
 
 class Withdrawn(_Event, kw_only=True):

@@ -117,6 +117,7 @@ class Lab:
         match event:
             case ev.Planned():
                 self._add(state, event.experiments)
+                state.backing |= event.backing
                 state.decisions += 1
                 state.planned_on, state.exhausted = event.basis, event.exhausted
                 state.hyperparameters = event.hyperparameters or state.hyperparameters
@@ -127,14 +128,12 @@ class Lab:
                 for id in event.experiments:
                     state.leave(self.experiments.pop(id))
                     del state.experiments[id]
+                    state.backing.pop(id, None)
                 state.exhausted = False
             case ev.StatusSet():
                 state.status, state.reason = event.status, event.reason
             case ev.Advised():
-                advice = Advice.model_validate(event.advice)
-                others = [(who, old) for who, old in state.given if (who, old.where) != (event.adviser, advice.where)]
-                state.given = [*others, (event.adviser, advice)]
-                state.revision += 1
+                state.hear(event.adviser, Advice.model_validate(event.advice))
             case ev.Consulted():
                 state.last_query = event
                 if event.advice:

@@ -42,6 +42,7 @@ def campaign_view(lab: Lab, state: CampaignState, live: Live) -> CampaignView:
         reason, needs_operator = _why_waiting(lab, state, live)
     else:
         reason, needs_operator = state.reason, state.status is Status.PAUSED and bool(state.reason)
+    trust = state.trust()
     return CampaignView(
         name=state.name,
         status=state.status,
@@ -54,9 +55,13 @@ def campaign_view(lab: Lab, state: CampaignState, live: Live) -> CampaignView:
         front=state.front(),
         advice=[
             AdviceView(
-                adviser=adviser, where=describe(advice.where), confidence=advice.confidence, reason=advice.reason
+                adviser=counsel.adviser,
+                where=describe(counsel.advice.where),
+                confidence=counsel.advice.confidence,
+                trust=trust.get(counsel.adviser, 1.0),
+                reason=counsel.advice.reason,
             )
-            for adviser, advice in state.advice()
+            for counsel in state.advice()
         ],
         llm=_llm_news(state, live),
     )

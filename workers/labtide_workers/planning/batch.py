@@ -47,7 +47,8 @@ class Batch:
     def posterior(self) -> Posterior:
         """Shifted by the advice."""
         posterior = Posterior.of(self.fitted)
-        return posterior.shifted(self._regions()) if any(picker.regions for picker in self.pickers) else posterior
+        confidences = [[c.advice.confidence * c.weight for c, _ in picker.regions] for picker in self.pickers]
+        return posterior.shifted(self.regions(confidences)) if any(confidences) else posterior
 
     def acquisition(self) -> Acquisition:
         """With the running experiments taken into account."""
@@ -99,11 +100,11 @@ class Batch:
             prior[:, -1, :, 0] += 0.5
             prior[:, -1, :, 1] = 0.25
         return Observations(
-            features=self._each_output(self.tensor(features)),
+            features=self.each_output(self.tensor(features)),
             outcomes=self.tensor(np.nan_to_num(outcomes)).flatten(0, 1),
             sources=self.tensor(sources.astype(float)).flatten(0, 1),
             known_noise=self.tensor(noise).flatten(0, 1),
-            groups=self._each_output(self.tensor(_stacked([layout.groups for layout in layouts], 0.0))),
+            groups=self.each_output(self.tensor(_stacked([layout.groups for layout in layouts], 0.0))),
             lengthscale_prior=self.tensor(prior).flatten(0, 1),
         )
 
@@ -118,24 +119,25 @@ class Batch:
                     row[:count], row[-EXTRA:] = last[:count], last[count:]
         return self.tensor(previous).flatten(0, 1)
 
-    def _regions(self) -> Regions:
+    def regions(self, confidences: Sequence[Sequence[float]]) -> Regions:
+        """Each campaign's advised regions, at these confidences."""
         points, weights = [], []
         for picker in self.pickers:
             grids = [grid for _, grid in picker.regions]
             points.append(np.concatenate([picker.taken[:0], *(grid.points for grid in grids)]))
             membership = np.repeat(np.eye(len(grids)), [len(grid.points) for grid in grids], axis=0)
             weights.append(membership * np.concatenate([[], *(grid.weights for grid in grids)])[:, None])
-        confidence = _stacked([np.array([c for c, _ in picker.regions]) for picker in self.pickers], 0.0)
+        confidence = _stacked([np.array(own) for own in confidences], 0.0)
         is_objective = np.arange(self.outputs) < len(self.matched)
         matched = np.array([output.matched for problem in self.problems for output in problem.outputs])
         return Regions(
-            grid=self._each_output(self.features(points)),
-            weights=self._each_output(self.tensor(_stacked(weights, 0.0))),
+            grid=self.each_output(self.features(points)),
+            weights=self.each_output(self.tensor(_stacked(weights, 0.0))),
             confidence=self.tensor(confidence[:, None] * is_objective[:, None]).flatten(0, 1),
             matched=self.tensor(matched),
         )
 
-    def _each_output(self, tensor: Tensor) -> Tensor:
+    def each_output(self, tensor: Tensor) -> Tensor:
         return tensor.repeat_interleave(self.outputs, 0)
 
 

@@ -59,13 +59,11 @@ class _Model:
     def predictions(self, conditions: Sequence[Conditions]) -> list[Prediction]:
         mean, deviation = self.moments(self.picker.space.encode(conditions))
         feasible = ndtr(mean / deviation)[len(self.results) :].prod(axis=0)
-        learned = self.batch.fitted.noises[:, 0].tolist()
+        noise = self.batch.fitted.noise[:, 0].tolist()
         estimates = {}
         for k, (name, (output, sign)) in enumerate(self.results.items()):
-            known = output.noise[~np.isnan(output.noise)]
-            noise = np.median(known) if len(known) else learned[k]
             centres = (sign * (output.offset + output.scale * mean[k])).tolist()
-            widths = (_Z95 * output.scale * np.sqrt(deviation[k] ** 2 + noise)).tolist()
+            widths = (_Z95 * output.scale * np.sqrt(deviation[k] ** 2 + noise[k])).tolist()
             estimates[name] = [Estimate(mean=c, low=c - w, high=c + w) for c, w in zip(centres, widths, strict=True)]
         return [
             Prediction(

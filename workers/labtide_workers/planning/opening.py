@@ -6,6 +6,8 @@ from labtide_campaign.axis import Array
 from labtide_campaign.experiments import Origin
 from labtide_workers.planning.picker import Picker
 
+HEDGE = 3
+"""Every third opening experiment ignores the advice, which can't be judged until there is a model."""
 _TRIES = 32
 """Each point is the best of this many. Many more would drive the design into the corners."""
 _COMPARED = 256
@@ -13,11 +15,15 @@ _COMPARED = 256
 
 def open_with_advice(picker: Picker) -> None:
     """One experiment from each region that hasn't had one, the most confident first."""
-    regions = sorted(picker.regions, key=lambda region: -region[0])
-    for _, grid in regions[picker.request.opened :]:
+    request = picker.request
+    regions = sorted(picker.regions, key=lambda region: -region[0].advice.confidence * region[0].weight)
+    for counsel, grid in regions[request.opened :]:
+        if request.campaign.trust == "earned" and len(picker.taken) % HEDGE == HEDGE - 1 and picker.wants_more:
+            cover_one(picker, Origin.OPENING)
         if picker.wants_more:
             points = grid.points if grid.around_point else _loneliest_first(picker, picker.rng.permutation(grid.points))
-            picker.take(points, Origin.ADVICE)
+            if picker.take(points, Origin.ADVICE):
+                picker.plan.backing[-1][counsel.adviser] = counsel.advice.confidence
 
 
 def cover(picker: Picker, origin: Origin) -> None:

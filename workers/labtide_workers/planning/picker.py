@@ -8,7 +8,7 @@ from labtide_campaign.experiments import Origin
 from labtide_campaign.space import keys
 from labtide_workers.planning.domain import domain_of
 from labtide_workers.planning.regions import Grid, grid_of
-from labtide_workers.planning.requests import Plan, Request
+from labtide_workers.planning.requests import Counsel, Plan, Request
 
 RESOLUTION = 1e-4
 """On a continuous axis, points closer than this share of the range are the same experiment."""
@@ -23,8 +23,8 @@ class Picker:
         self.rng = np.random.default_rng([request.campaign.seed, request.decision])
         self.taken = np.concatenate([request.evidence.points, request.pending, request.barred])
         self.plan = Plan()
-        laid = [(advice.confidence, grid_of(advice.where, self.sampler)) for advice in request.advice]
-        self.regions: list[tuple[float, Grid]] = [(c, grid) for c, grid in laid if grid is not None and c > 0]
+        laid = [(counsel, grid_of(counsel.advice.where, self.sampler)) for counsel in request.advice]
+        self.regions: list[tuple[Counsel, Grid]] = [(counsel, grid) for counsel, grid in laid if grid is not None]
         self._shared = [name for name, parameter in request.campaign.parameters.items() if parameter.shared]
         self._smooth = [(column, axis) for column, axis in enumerate(self.sampler.axes) if axis.values is None]
         self._exhausted = False
@@ -70,6 +70,7 @@ class Picker:
         self.taken = np.concatenate([self.taken, point[None]])
         self.plan.conditions.append(conditions := self.space.decode(point))
         self.plan.origins.append(origin)
+        self.plan.backing.append({})
         if self._shared and len(self.plan.conditions) == 1:
             plate = {name: Condition(value=conditions[name]) for name in self._shared}
             if (narrowed := self.sampler.within(plate)) is None:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from labtide_campaign.experiments import Origin
+from labtide_workers.planning.backing import add_backing
 from labtide_workers.planning.batch import Batch
 from labtide_workers.planning.opening import cover, open_with_advice
 from labtide_workers.planning.picker import Picker
@@ -68,6 +69,7 @@ def _solve(batch: Batch) -> None:
             picker.plan.fallback = "the model's fit failed"
             cover(picker, Origin.FALLBACK)
     search(batch)
+    add_backing(batch)
 
 
 def _without_model(request: Request, reason: str) -> Plan:

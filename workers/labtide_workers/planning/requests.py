@@ -20,6 +20,16 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class Counsel:
+    """A piece of advice as it counts now."""
+
+    adviser: str
+    advice: Advice
+    weight: float = 1.0
+    """What is left of its confidence after trust and age."""
+
+
+@dataclass(frozen=True)
 class Request:
     campaign: Campaign
     evidence: Evidence
@@ -30,7 +40,7 @@ class Request:
     count: int = 1
     decision: int = 0
     """With the campaign's seed, it fixes everything that is random."""
-    advice: Sequence[Advice] = ()
+    advice: Sequence[Counsel] = ()
     opened: int = 0
     """How many regions of the advice have had their opening experiment."""
     hyperparameters: Sequence[Sequence[float]] = ()
@@ -42,6 +52,8 @@ class Plan:
     conditions: list[Conditions] = field(default_factory=list)
     """Fewer than asked for if the space, or the part of it that a plate can use, has run out."""
     origins: list[Origin] = field(default_factory=list)
+    backing: list[dict[str, float]] = field(default_factory=list)
+    """For each of the conditions: how many standard deviations each adviser's advice adds to its prediction."""
     fallback: str = ""
     """Why the model wasn't used, if it should have been."""
     hyperparameters: list[list[float]] = field(default_factory=list)

@@ -84,6 +84,13 @@ class Factorised:
         self.residuals = data.outcomes * data.present - (data.sources * self.means[:, None]).sum(-1)
         self.weights = torch.bmm(torch.bmm(self.residuals[:, None], self.whitener.mT), self.whitener)[:, 0]
 
+    @property
+    def noise(self) -> Tensor:
+        """The mean noise variance of the campaign's own results, known or learned: (G, 1)."""
+        own = self.data.sources[..., 0]
+        count = own.sum(-1, keepdim=True)
+        return torch.where(count > 0, (self.diagonal * own).sum(-1, keepdim=True) / count, self.noises[:, :1])
+
     def loss(self) -> tuple[Tensor, Tensor]:
         """The negative log marginal likelihood, less a constant, and its gradient ½ tr((K⁻¹ − ααᵀ) ∂K)."""
         data, weights = self.data, self.weights
