@@ -26,9 +26,9 @@ stubs: $(VENV)/.dev
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc --proto_path=protos --python_out=$(STUBS) \
 	  --grpc_python_out=$(STUBS) --mypy_out=quiet:$(STUBS) --mypy_grpc_out=quiet:$(STUBS) $(PROTOS)
 
-# A real OpenAI-compatible server, for the test that needs one.
+# Post-training, and a real OpenAI-compatible server, for the tests that need them.
 model-server: $(VENV)/.dev
-	$(PIP) 'transformers[serving]' requests
+	$(PIP) --editable '.[train]'
 
 bench-tools: $(VENV)/.dev
 	$(PIP) --editable '.[bench]'

@@ -13,6 +13,7 @@ from labtide_campaign.errors import InvalidInput, Unavailable
 from labtide_campaign.experiments import Experiment, State
 from labtide_campaign.export import write_csv
 from labtide_campaign.home import Home
+from labtide_campaign.notes import Exchange, Note
 from labtide_campaign.views import CampaignView, Insight, InstrumentView, LabView, ModelReport, Prediction, Verdict
 from labtide_protos.convert import from_message, plain, to_message
 from labtide_protos.transport import CHANNEL_OPTIONS, error_of
@@ -133,6 +134,25 @@ class Client:
     def explain(self, name: str) -> dict[str, ModelReport]:
         return self._call("Explain", pb.ExplainRequest(campaign=name), Insight).models
 
+    def report(self, name: str) -> str:
+        """As Markdown."""
+        return str(self._send("Report", pb.CampaignName(campaign=name)).markdown)
+
+    def transcript(self, name: str) -> list[Exchange]:
+        return self._call("Transcript", pb.CampaignName(campaign=name), dict[str, list[Exchange]])["exchanges"]
+
+    def add_knowledge(self, text: str, source: str = "", triples: Sequence[tuple[str, str, str]] = ()) -> list[Note]:
+        """Returns the passages that are new."""
+        facts = [pb.Triple(subject=subject, relation=relation, object=object) for subject, relation, object in triples]
+        return self._notes("AddKnowledge", pb.KnowledgeText(text=text, source=source, triples=facts))
+
+    def knowledge(self, words: str = "") -> list[Note]:
+        """The notes that an LLM would be shown for these words or, without any, every note."""
+        return self._notes("FindKnowledge", pb.KnowledgeQuery(words=words))
+
+    def remove_knowledge(self, id_or_source: str) -> list[Note]:
+        return self._notes("RemoveKnowledge", pb.KnowledgeQuery(words=id_or_source))
+
     def close(self) -> None:
         if self._channel is not None:
             self._channel.close()
@@ -143,6 +163,9 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _notes(self, method: str, request: Message) -> list[Note]:
+        return self._call(method, request, dict[str, list[Note]])["notes"]
 
     def _call(self, method: str, request: Message, kind: type[T]) -> T:
         return from_message(self._send(method, request), kind)

@@ -82,3 +82,10 @@ def lab(tmp_path):
 def endpoint():
     with ScriptedEndpoint() as server:
         yield server
+
+
+@pytest.fixture
+def advised(tmp_path, endpoint):
+    """Like `lab`, with the scripted endpoint as its LLM."""
+    with TestLab(tmp_path / ".labtide", endpoint=endpoint.endpoint) as running:
+        yield running

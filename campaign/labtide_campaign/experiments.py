@@ -32,6 +32,8 @@ class Origin(StrEnum):
     OPENING = "opening"
     ADVICE = "advice"
     MODEL = "model"
+    SELECTED = "selected"
+    """By the LLM, from the model's shortlist."""
     FALLBACK = "fallback"
     IMPORTED = "imported"
 

@@ -16,6 +16,24 @@ def read_text(path: Path) -> str:
     return text or ""
 
 
+def read_document(path: Path) -> str:
+    """The text of a PDF, or of any other file as it is."""
+    if path.suffix.lower() != ".pdf":
+        text = read_text(path)
+    else:
+        import pypdf
+
+        try:
+            text = "\n\n".join(page.extract_text() for page in pypdf.PdfReader(path).pages)
+        except (pypdf.errors.PyPdfError, OSError, ValueError) as error:
+            raise InvalidInput(f"{path}: not a readable PDF: {error}") from None
+    if not text.strip() or (path.suffix.lower() != ".pdf" and "\0" in text):
+        raise InvalidInput(
+            f"{path}: it holds no text; it must be plain text, Markdown, or a PDF that isn't just a scan"
+        )
+    return text.encode(errors="replace").decode()
+
+
 def write_whole(path: Path, content: bytes) -> None:
     """Replace a file in one step, so that a crash leaves the old content or the new."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")

@@ -38,12 +38,22 @@ class InstrumentChoice(Section):
 class LlmOptions(Section):
     """How the campaign uses the LLM that the operator has named, if any."""
 
-    strategy: Literal["lgbo", "none"] = "lgbo"
-    """With `none`, nothing about the campaign is sent to an LLM."""
+    strategy: Literal["lgbo", "reasoning", "none"] = "lgbo"
+    """With `reasoning`, the LLM also selects experiments. With `none`, nothing of the campaign is sent to it."""
     timeout: Annotated[Duration, Field(gt=0)] = 120.0
     """A query is abandoned after this long."""
     wait: Duration | None = None
     """The longest that a decision waits for fresh advice, or `auto`."""
+    prompt_tokens: int = Field(default=3500, ge=500)
+    """The most in one prompt. The default leaves room for a reply in a context of 4,096."""
+    tokens: int = Field(default=2_000_000, ge=0)
+    """The most for the whole campaign. After that it is plain BO."""
+    notes: dict[Name, str] = {  # noqa: RUF012 - pydantic copies defaults
+        "finding": "something that the results show",
+        "relationship": "how parameters act, alone or together",
+        "principle": "science that explains the results",
+    }
+    """The kinds of note that the LLM takes, each with its meaning. With `{}`, it neither takes nor reads any."""
 
     @field_validator("wait", mode="before", json_schema_input_type=str | float)
     @classmethod

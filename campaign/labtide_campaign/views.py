@@ -43,6 +43,8 @@ class CampaignView(Struct, kw_only=True):
     advice: list[AdviceView]
     llm: str
     """How the last query went. Empty if the campaign uses no LLM."""
+    writing: bool
+    """Whether the LLM is at work on its overview, notes or conclusion."""
 
     @property
     def best(self) -> Experiment | None:
@@ -50,7 +52,7 @@ class CampaignView(Struct, kw_only=True):
 
     @property
     def ended(self) -> bool:
-        return self.status in (Status.FINISHED, Status.CANCELLED)
+        return self.status in (Status.FINISHED, Status.CANCELLED) and not self.writing
 
 
 class InstrumentView(Struct, kw_only=True):

@@ -12,7 +12,7 @@ from pathlib import Path
 from labtide.cli.show import Detailed, follow, say, show
 from labtide.client import Client
 from labtide_campaign.campaign import Campaign
-from labtide_campaign.errors import InvalidInput, LabtideError, Unavailable
+from labtide_campaign.errors import LabtideError, Unavailable
 from labtide_campaign.experiments import Experiment
 from labtide_campaign.export import write_csv
 from labtide_campaign.home import Home
@@ -21,7 +21,7 @@ from labtide_instruments import Agent, Instrument
 from labtide_instruments.simulators import Replay
 from labtide_scheduler.host import Host, Settings
 from labtide_scheduler.ray_session import ray_session
-from labtide_workers.advice.queries import OPENAI_URL, Endpoint
+from labtide_workers.advice.queries import Endpoint
 
 _STUCK = 5.0
 """Seconds for which only an operator can help before `run` gives up: long enough for a controller to reconnect."""
@@ -29,12 +29,11 @@ _STUCK = 5.0
 
 @dataclass(frozen=True)
 class LocalLab:
+    endpoint: Endpoint | None
     home: Path | None
     store: str | None
     port: int
     http_port: int
-    llm_model: str | None
-    llm_url: str | None
     device: str
     planners: int | None
     ray_address: str | None
@@ -70,15 +69,9 @@ class LocalLab:
             raise LabtideError("\n".join(["only an operator can help; afterwards, run this again", *stuck]))
         return experiments
 
-    @property
-    def _endpoint(self) -> Endpoint | None:
-        if self.llm_url and not self.llm_model:
-            raise InvalidInput("--llm-url needs --llm-model")
-        return Endpoint(self.llm_model, self.llm_url or OPENAI_URL) if self.llm_model else None
-
     @contextlib.contextmanager
     def _hosted(self) -> Iterator[Host]:
-        endpoint, home = self._endpoint, Home.at(self.home)
+        endpoint, home = self.endpoint, Home.at(self.home)
         logging.basicConfig(level=logging.WARNING, format="%(message)s")
         for name in ("SIGTERM", "SIGHUP"):
             if (
@@ -102,7 +95,7 @@ class LocalLab:
                 f"Ray dashboard: {session.dashboard}"
                 + (f" (token in {session.token_file})" if session.token_file else "")
             )
-            workers = RayWorkers(self._endpoint, self.device, self.planners)
+            workers = RayWorkers(self.endpoint, self.device, self.planners)
             say(
                 f"Planners:      {', '.join(f'planner-{n} on {device}' for n, device in enumerate(workers.devices))}",
                 "",

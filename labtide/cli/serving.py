@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from labtide.cli.campaigns import files_argument, load_checked
+from labtide.cli.guidance import endpoint_of, endpoint_options
 from labtide.cli.reach import home_option, store_option
 from labtide_campaign.errors import InvalidInput
 
@@ -15,17 +16,14 @@ _PORT = click.IntRange(0, 65535)
 
 
 def _lab_options(port: int = 0, http_port: int = 0) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    options = [
+    options: list[Callable[..., Any]] = [
         home_option,
         store_option,
         click.option(
             "--port", type=_PORT, default=port, show_default=True, help="For gRPC, on loopback. 0: any free one."
         ),
         click.option("--http-port", type=_PORT, default=http_port, show_default=True, help="For /metrics, likewise."),
-        click.option(
-            "--llm-model", envvar="LABTIDE_LLM_MODEL", help="Ask this model for advice. Without it, no LLM is used."
-        ),
-        click.option("--llm-url", envvar="LABTIDE_LLM_URL", help="Its OpenAI-compatible endpoint. Default: OpenAI's."),
+        endpoint_options,
         click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True),
         click.option("--planners", type=click.IntRange(min=1), help="Default: one for each GPU, or up to 4 on CPUs."),
         click.option(
@@ -54,7 +52,7 @@ def serve(**options: Any) -> None:
     """Run a scheduler until it is interrupted."""
     from labtide.cli.local_lab import LocalLab
 
-    LocalLab(**options).serve()
+    LocalLab(endpoint_of(options), **options).serve()
 
 
 @click.command()
@@ -79,7 +77,7 @@ def run(files: tuple[Path, ...], replay: Path | None, export: Path | None, **opt
         raise InvalidInput(f"{export}: --export would overwrite an input")
     campaigns = [load_checked(path, for_scheduler=replay is None) for path in files]
     replays = [replayed(campaign, replay) for campaign in campaigns] if replay else []
-    LocalLab(**options).run(
+    LocalLab(endpoint_of(options), **options).run(
         [campaign for campaign, _ in replays] or campaigns, [instrument for _, instrument in replays], export
     )
 
@@ -96,5 +94,5 @@ def demo(**options: Any) -> None:
     given = click.get_current_context().get_parameter_source("store") is click.core.ParameterSource.COMMANDLINE
     with tempfile.TemporaryDirectory(prefix="labtide-demo-") as scratch:  # simulated results stay out of a real lab
         options |= {"home": options["home"] or Path(scratch), "store": options["store"] if given else None}
-        experiments = LocalLab(**options).run(scene.campaigns(), scene.instruments())
+        experiments = LocalLab(endpoint_of(options), **options).run(scene.campaigns(), scene.instruments())
     say(*scene.comparison(experiments))

@@ -16,6 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from labtide_campaign.experiments import Experiment
+from labtide_campaign.notes import Exchange, Note
 from labtide_campaign.views import CampaignView, InstrumentView, LabView, ModelReport, Prediction, Verdict
 
 if TYPE_CHECKING:
@@ -96,6 +97,19 @@ def _lines(answer: Any) -> Iterator[str]:
             yield f"  left out: R² {answer.r2:.2f}, RMSE {answer.rmse:.3g}, interval coverage {answer.coverage:.0%}"
             for name, share in sorted(answer.importance.items(), key=lambda item: -item[1]):
                 yield f"  {share:4.0%} {name}"
+        case Note():
+            yield f"{answer.id} {answer.standing} {answer.kind}, from {answer.source}: {answer.text[:300]}" + _aside(
+                answer.evidence
+            )
+        case Exchange():
+            failure = _aside(answer.failure and f"{answer.failure}: {answer.detail}")
+            yield f"--- {answer.purpose} by {answer.model}, {answer.seconds:.1f} s, {answer.tokens} tokens{failure}"
+            parts = [
+                *((m["role"], m["content"]) for m in answer.prompt),
+                ("thinking", answer.thinking),
+                ("reply", answer.reply),
+            ]
+            yield from (line for role, text in parts if text for line in f"{role}: {text}".splitlines())
         case dict():
             for name, part in answer.items():
                 yield from (name, *_lines(part))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from labtide_campaign.errors import Unavailable
+from labtide_campaign.notes import Exchange
 from labtide_scheduler.core import events as ev
 from labtide_scheduler.core.campaign_state import CampaignState
 from labtide_scheduler.core.lab import Lab
@@ -56,6 +57,19 @@ class Engine:
     async def execute(self, command: Command) -> None:
         self.stage(command)
         await self.committed()
+
+    async def exchanges(self, campaign: str) -> list[Exchange]:
+        """From the journal, since the state doesn't keep them."""
+
+        def read() -> list[Exchange]:
+            entries = (entry for entry in self._journal.read() if b'"Exchanged"' in entry)
+            events = (event for entry in entries for event in ev.decode(entry, self._journal.name))
+            return [
+                event.exchange for event in events if isinstance(event, ev.Exchanged) and event.campaign == campaign
+            ]
+
+        await self.committed()
+        return await asyncio.to_thread(read)
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()

@@ -36,7 +36,8 @@ class Metrics:
         self.planner_fallbacks = counter(
             "planner_fallbacks", "Experiments chosen without the model, after the opening."
         )
-        self.llm_queries = counter("llm_queries", "LLM queries by outcome.", "outcome")
+        self.llm_queries = counter("llm_queries", "LLM queries.", "purpose", "outcome")
+        self.llm_tokens = counter("llm_tokens", "Tokens, as the endpoint counts them or else estimated.")
         self.llm_seconds = histogram("llm_seconds", "Time for one LLM query.")
         self.llm_fallbacks = counter("llm_fallbacks", "Decisions made by plain BO for want of LLM advice.", "reason")
         self.commit_seconds = histogram("journal_commit_seconds", "Time for one durable append.")
@@ -52,9 +53,10 @@ class Metrics:
                 case ev.Planned():
                     self.experiments.labels("proposed").inc(len(event.experiments))
                     self.planner_fallbacks.inc(sum(e.origin is Origin.FALLBACK for e in event.experiments))
-                case ev.Consulted():
-                    self.llm_queries.labels(event.failure or "advice").inc()
-                    self.llm_seconds.observe(event.seconds)
+                case ev.Exchanged(exchange=exchange):
+                    self.llm_queries.labels(exchange.purpose, exchange.failure or "answered").inc()
+                    self.llm_seconds.observe(exchange.seconds)
+                    self.llm_tokens.inc(exchange.tokens)
 
     def show(self, statuses: Sequence[Status], instruments: Sequence[InstrumentView]) -> None:
         for status in Status:

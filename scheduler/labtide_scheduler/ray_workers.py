@@ -11,7 +11,7 @@ from labtide_campaign.experiments import Conditions
 from labtide_campaign.space import Space
 from labtide_campaign.views import Insight
 from labtide_workers.actors import LlmWorker, Parcel, PlannerWorker
-from labtide_workers.advice.queries import Endpoint, Query, Reply
+from labtide_workers.advice.queries import Completion, Endpoint, Prompt
 from labtide_workers.planning.requests import Plan, Request
 
 
@@ -48,13 +48,18 @@ class RayWorkers:
             raise answer
         return answer
 
-    async def consult(self, query: Query) -> Reply:
+    async def complete(self, prompt: Prompt) -> Completion:
         assert self._llm
-        reply: Reply = await self._llm.consult.remote(self._parcel(query))
-        return reply
+        completion: Completion = await self._llm.complete.remote(prompt)
+        return completion
 
-    def _parcel(self, request: Request | Query) -> Parcel:
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        assert self._llm
+        return list(await self._llm.embed.remote(texts))
+
+    def _parcel(self, request: Request) -> Parcel:
         campaign = request.campaign
         if campaign.space not in self._stored:
             self._stored[campaign.space] = ray.put(campaign)
-        return Parcel(campaign.digest, self._stored[campaign.space], vars(request) | {"campaign": None})
+        fields = {name: value for name, value in vars(request).items() if name != "campaign"}
+        return Parcel(campaign.digest, self._stored[campaign.space], fields)

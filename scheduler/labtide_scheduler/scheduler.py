@@ -4,10 +4,11 @@ import asyncio
 import time
 
 from labtide_campaign.home import Home
-from labtide_scheduler.advice_desk import AdviceDesk
 from labtide_scheduler.core.views import Live, instrument_view
 from labtide_scheduler.dispatch import Dispatcher
 from labtide_scheduler.engine import Engine
+from labtide_scheduler.guidance.desks import Guidance
+from labtide_scheduler.guidance.library import Library
 from labtide_scheduler.journal import Journal
 from labtide_scheduler.metrics import Metrics
 from labtide_scheduler.planning_desk import PlanningDesk
@@ -22,18 +23,20 @@ class Scheduler:
         self.engine = Engine(journal, self.metrics)
         self.dispatcher = Dispatcher(self.engine, lease)
         self.workers: Workers | None = None
-        self._advice: AdviceDesk | None = None
+        self._guidance: Guidance | None = None
+        self.library = Library(self.engine)
 
     async def work_with(self, workers: Workers) -> None:
         """Plans, asks for advice and watches leases, until it is cancelled."""
-        self.workers, self._advice = workers, AdviceDesk(self.engine, workers)
+        self.workers, self._guidance = workers, Guidance(self.engine, workers)
+        self.library = self._guidance.library
         try:
             async with asyncio.TaskGroup() as group:
-                group.create_task(PlanningDesk(self.engine, workers, self._advice, self.metrics).run())
+                group.create_task(PlanningDesk(self.engine, workers, self._guidance, self.metrics).run())
                 group.create_task(self.dispatcher.run())
         finally:
             self.workers = None
-            await self._advice.close()
+            await self._guidance.close()
 
     def live(self) -> Live:
         return Live(
@@ -42,7 +45,8 @@ class Scheduler:
             model=self.workers.endpoint.model if self.workers and self.workers.endpoint else "",
             silent=self.dispatcher.silent(),
             progress=self.dispatcher.progress,
-            awaiting_advice=self._advice.waiting if self._advice else (),
+            awaiting_advice=self._guidance.waiting if self._guidance else (),
+            writing=self._guidance.scribe.tasks if self._guidance else (),
         )
 
     def refresh_metrics(self) -> None:

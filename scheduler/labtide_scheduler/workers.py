@@ -5,7 +5,7 @@ from typing import Protocol
 
 from labtide_campaign.experiments import Conditions
 from labtide_campaign.views import Insight
-from labtide_workers.advice.queries import Endpoint, Query, Reply
+from labtide_workers.advice.queries import Completion, Endpoint, Prompt
 from labtide_workers.planning.requests import Plan, Request
 
 
@@ -17,4 +17,6 @@ class Workers(Protocol):
 
     async def explain(self, request: Request, conditions: Sequence[Conditions] | None) -> Insight: ...
 
-    async def consult(self, query: Query) -> Reply: ...
+    async def complete(self, prompt: Prompt) -> Completion: ...
+
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]: ...

@@ -5,17 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from labtide.cli import main
 from tests.support.campaigns import SQUARE, scheduled
-from tests.support.labs import EXAMPLES, Bench
-
-
-def labtide(*arguments, code=0):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
+from tests.support.labs import EXAMPLES, Bench, labtide
 
 
 def write(**keys):

@@ -16,7 +16,7 @@ import pytest
 
 from labtide import Client
 from tests.support.campaigns import SQUARE, scheduled
-from tests.support.labs import BIN, EXAMPLES, Program, free_port, scrape, until
+from tests.support.labs import BIN, EXAMPLES, Program, scrape, until
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -197,24 +197,3 @@ def test_the_demo_runs_from_a_built_wheel_outside_the_checkout(tmp_path):
     assert demo.output.count(" finished ") == 4
     assert [line.split()[0] for line in demo.output.splitlines()[-2:]] == ["reactor-plain", "reactor-advised"]
     assert not Path(".labtide").exists()
-
-
-def test_a_campaign_finishes_against_a_real_model_server():
-    if not (BIN / "transformers").exists():
-        pytest.skip("there is no model server; `make model-server` installs one")
-    model, port = "HuggingFaceTB/SmolLM2-135M-Instruct", free_port()
-
-    def answers():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    command = ["serve", model, "--host", "127.0.0.1", "--port", port]
-    with Program(*command, program="transformers", env={"OMP_NUM_THREADS": "1"}) as server, benches(1, 0):
-        until(lambda: answers() or server.process.poll() is not None, 300)
-        campaign = save(scheduled(description="Find the top of a smooth hill.", llm={"timeout": "4m"}))
-        with Program(
-            "run", campaign, "--llm-model", model, "--llm-url", f"http://127.0.0.1:{port}/v1", "--export", "out.csv"
-        ) as run:
-            assert run.wait(400) == 0
-    assert [row["state"] for row in rows()] == ["completed"] * 6
-    assert (rows()[0]["advisers"], rows()[0]["fallback"]) in [(model, ""), ("", "llm invalid_reply")]

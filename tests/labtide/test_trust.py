@@ -34,7 +34,7 @@ def test_trust_holds_under_good_advice_and_falls_under_wrong_advice():
 
 
 def test_each_adviser_earns_its_own_trust():
-    found = trusts([("wrong", FAR[0]), ("right", NEAR[0])])
+    found = trusts([("wrong", FAR[0]), ("wrong", FAR[1]), ("right", NEAR[0])])
     assert found["wrong"] < 0.7 < 0.9 < found["right"]
 
 

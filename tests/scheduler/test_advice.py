@@ -1,23 +1,12 @@
 """Campaigns against scripted endpoints, which are test doubles and not LLMs."""
 
-import json
 import time
 
 import pytest
 
 from tests.support.campaigns import scheduled
-from tests.support.endpoints import GOOD, completion
-from tests.support.labs import Bench, TestLab, scrape, until
-
-
-@pytest.fixture
-def advised(tmp_path, endpoint):
-    with TestLab(tmp_path, endpoint=endpoint.endpoint) as lab:
-        yield lab
-
-
-def facts(request):
-    return json.loads(request["messages"][1]["content"])
+from tests.support.endpoints import GOOD, completion, facts
+from tests.support.labs import Bench, scrape, until
 
 
 def test_good_advice_opens_the_campaign_and_follows_each_result(advised, endpoint):
@@ -27,8 +16,15 @@ def test_good_advice_opens_the_campaign_and_follows_each_result(advised, endpoin
     assert experiments[0].origin == "advice"
     assert 0.2 <= experiments[0].parameters["x"] <= 0.4
     assert {(e.origin, e.advisers, e.fallback) for e in experiments[3:]} == {("model", ("scripted",), "")}
-    assert [len(facts(request).get("results", [])) for request in endpoint.requests] == [0, 1, 2, 3, 4, 5]
-    last = facts(endpoint.requests[-1])
+    assert [len(facts(request).get("best_and_latest_results", [])) for request in endpoint.asked()] == [
+        0,
+        1,
+        2,
+        3,
+        4,
+        5,
+    ]
+    last = facts(endpoint.asked()[-1])
     assert (last["description"], last["your_earlier_reasoning"]) == ("A bowl.", "Low x and high y.")
 
 
@@ -70,14 +66,14 @@ def test_one_query_is_in_flight_and_a_late_answer_serves_a_later_decision(advise
     endpoint.released.set()
     until(lambda: advised.view().advice)
     advised.client.update(campaign.changed(budget=7))
-    assert (advised.finish()[-1].advisers, facts(until(lambda: endpoint.requests[1:])[0])["results_in_all"]) == (
+    assert (advised.finish()[-1].advisers, facts(until(lambda: endpoint.asked()[1:])[0])["results_in_all"]) == (
         ("scripted",),
         6,
     )
 
 
 def test_advice_lapses_when_the_model_stops_answering(advised, endpoint):
-    endpoint.script = lambda request: completion(GOOD if len(endpoint.requests) == 1 else "no")
+    endpoint.script = lambda request: completion(GOOD if len(endpoint.asked()) == 1 else "no")
     advised.client.submit(scheduled(budget=13))
     advised.connect(Bench())
     assert [e.fallback for e in advised.finish()] == [""] * 11 + ["llm invalid_reply"] * 2
@@ -108,7 +104,8 @@ def test_a_model_that_is_slow_beside_an_experiment_is_not_waited_for(advised, en
     endpoint.script = slow_then_hanging
     advised.client.submit(scheduled(llm={"timeout": "1h"}))
     advised.connect(Bench(duration=0.05))
-    assert len(advised.finish()) == 6
+    until(lambda: advised.view().status == "finished")
+    assert advised.view().counts == {"completed": 6}
 
 
 def test_a_model_that_is_quick_beside_an_experiment_is_waited_for(advised, endpoint):

@@ -12,15 +12,17 @@ from pathlib import Path
 
 import grpc
 import psutil
+from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
 from labtide import Client
+from labtide.cli import main
 from labtide_campaign.home import Home
 from labtide_instruments import Agent
 from labtide_instruments.simulators import Simulator
 from labtide_protos.v1.instrument_pb2_grpc import InstrumentServiceStub
 from labtide_scheduler.host import Host, Settings
-from labtide_workers.advice.adviser import Adviser
+from labtide_workers.advice.chat import Chat
 from labtide_workers.planning.insight import explain
 from labtide_workers.planning.planner import plan
 from tests.support.campaigns import bowl
@@ -40,6 +42,13 @@ def until(condition, seconds=30):
         assert time.monotonic() < deadline, "it didn't happen in time"
         time.sleep(0.02)
     return found
+
+
+def labtide(*arguments, code=0):
+    """A command, in this process."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
 
 
 def scrape(url):
@@ -63,13 +72,13 @@ class Bench(Simulator):
 
 
 class InProcessWorkers:
-    """The real planner and adviser, without Ray."""
+    """The real planner and LLM client, without Ray."""
 
     planners = 1
 
     def __init__(self, endpoint):
         self.endpoint = endpoint
-        self._adviser = endpoint and Adviser(endpoint)
+        self._chat = endpoint and Chat(endpoint)
 
     async def plan(self, planner, requests):
         return await asyncio.to_thread(plan, requests)
@@ -77,8 +86,11 @@ class InProcessWorkers:
     async def explain(self, request, conditions):
         return await asyncio.to_thread(explain, request, conditions)
 
-    async def consult(self, query):
-        return await self._adviser.consult(query)
+    async def complete(self, prompt):
+        return await self._chat.complete(prompt)
+
+    async def embed(self, texts):
+        return await self._chat.embed(texts)
 
 
 class TestLab(contextlib.ExitStack):

@@ -11,7 +11,7 @@ from labtide_campaign.campaign import Campaign
 from labtide_campaign.errors import InvalidInput, LabtideError
 from labtide_campaign.experiments import Conditions
 from labtide_campaign.views import Insight
-from labtide_workers.advice.queries import Endpoint, Query, Reply
+from labtide_workers.advice.queries import Completion, Endpoint, Prompt
 from labtide_workers.planning.requests import Plan, Request
 
 _KEPT = 2048
@@ -26,34 +26,21 @@ class Parcel:
     fields: dict[str, Any]
 
 
-class _Worker:
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._campaigns: OrderedDict[str, Campaign] = OrderedDict()
-
-    def __repr__(self) -> str:
-        """Ray's dashboard and logs show this."""
-        return self._name
-
-    def _fields(self, parcel: Parcel, fetched: Campaign | None = None) -> dict[str, Any]:
-        campaign = self._campaigns.pop(parcel.digest, None) or fetched or ray.get(parcel.campaign)
-        self._campaigns[parcel.digest] = campaign
-        if len(self._campaigns) > _KEPT:
-            self._campaigns.popitem(last=False)
-        return parcel.fields | {"campaign": campaign}
-
-
-class PlannerWorker(_Worker):
+class PlannerWorker:
     def __init__(self, name: str, device: str) -> None:
         import torch  # here, so that the scheduler can import this module without torch
 
         from labtide_workers.planning import insight, planner
 
-        super().__init__(name)
-        self._plan, self._explain = planner.plan, insight.explain
+        self._name, self._plan, self._explain = name, planner.plan, insight.explain
+        self._campaigns: OrderedDict[str, Campaign] = OrderedDict()
         torch.set_num_threads(1)
         self._asked_for = device
         self._device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+
+    def __repr__(self) -> str:
+        """Ray's dashboard and logs show this."""
+        return self._name
 
     def device(self) -> str:
         if self._asked_for == "cuda" and self._device != "cuda":
@@ -61,25 +48,35 @@ class PlannerWorker(_Worker):
         return self._device
 
     def plan(self, parcels: Sequence[Parcel]) -> list[Plan]:
-        return self._plan([Request(**self._fields(parcel)) for parcel in parcels], self._device)
+        return self._plan([self._request(parcel) for parcel in parcels], self._device)
 
     def explain(self, parcel: Parcel, conditions: Sequence[Conditions] | None) -> Insight | LabtideError:
         try:
-            return self._explain(Request(**self._fields(parcel)), conditions, self._device)
+            return self._explain(self._request(parcel), conditions, self._device)
         except LabtideError as error:
             return error
 
+    def _request(self, parcel: Parcel) -> Request:
+        self._campaigns[parcel.digest] = campaign = self._campaigns.pop(parcel.digest, None) or ray.get(parcel.campaign)
+        if len(self._campaigns) > _KEPT:
+            self._campaigns.popitem(last=False)
+        return Request(campaign, **parcel.fields)
 
-class LlmWorker(_Worker):
+
+class LlmWorker:
     def __init__(self, name: str, endpoint: Endpoint) -> None:
-        from labtide_workers.advice.adviser import Adviser
+        from labtide_workers.advice.chat import Chat
 
-        super().__init__(name)
-        self._adviser = Adviser(endpoint)
+        self._name, self._chat = name, Chat(endpoint)
+
+    def __repr__(self) -> str:
+        return self._name
 
     async def ready(self) -> None:
         """Returns once the worker has started."""
 
-    async def consult(self, parcel: Parcel) -> Reply:
-        fetched = None if parcel.digest in self._campaigns else await parcel.campaign
-        return await self._adviser.consult(Query(**self._fields(parcel, fetched)))
+    async def complete(self, prompt: Prompt) -> Completion:
+        return await self._chat.complete(prompt)
+
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        return await self._chat.embed(texts)

@@ -110,6 +110,31 @@ class CampaignServiceStub:
                 request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.ExplainRequest.SerializeToString,
                 response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.Insight.FromString,
                 _registered_method=True)
+        self.Report = channel.unary_unary(
+                '/labtide.v1.CampaignService/Report',
+                request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.CampaignName.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.CampaignReport.FromString,
+                _registered_method=True)
+        self.Transcript = channel.unary_unary(
+                '/labtide.v1.CampaignService/Transcript',
+                request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.CampaignName.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.ExchangeList.FromString,
+                _registered_method=True)
+        self.AddKnowledge = channel.unary_unary(
+                '/labtide.v1.CampaignService/AddKnowledge',
+                request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.KnowledgeText.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.NoteList.FromString,
+                _registered_method=True)
+        self.FindKnowledge = channel.unary_unary(
+                '/labtide.v1.CampaignService/FindKnowledge',
+                request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.KnowledgeQuery.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.NoteList.FromString,
+                _registered_method=True)
+        self.RemoveKnowledge = channel.unary_unary(
+                '/labtide.v1.CampaignService/RemoveKnowledge',
+                request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.KnowledgeQuery.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.NoteList.FromString,
+                _registered_method=True)
 
 
 class CampaignServiceServicer:
@@ -217,6 +242,40 @@ class CampaignServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Report(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Transcript(self, request, context):
+        """Every prompt that was sent about a campaign, with its reply.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddKnowledge(self, request, context):
+        """Splits a text into passages and keeps them. Returns those that are new.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FindKnowledge(self, request, context):
+        """The notes that an LLM would be shown for these words or, without any, every note.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveKnowledge(self, request, context):
+        """Removes one note by its id, or all from one source. Returns them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_CampaignServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -294,6 +353,31 @@ def add_CampaignServiceServicer_to_server(servicer, server):
                     servicer.Explain,
                     request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.ExplainRequest.FromString,
                     response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.Insight.SerializeToString,
+            ),
+            'Report': grpc.unary_unary_rpc_method_handler(
+                    servicer.Report,
+                    request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.CampaignName.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.CampaignReport.SerializeToString,
+            ),
+            'Transcript': grpc.unary_unary_rpc_method_handler(
+                    servicer.Transcript,
+                    request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.CampaignName.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.ExchangeList.SerializeToString,
+            ),
+            'AddKnowledge': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddKnowledge,
+                    request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.KnowledgeText.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.NoteList.SerializeToString,
+            ),
+            'FindKnowledge': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindKnowledge,
+                    request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.KnowledgeQuery.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.NoteList.SerializeToString,
+            ),
+            'RemoveKnowledge': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveKnowledge,
+                    request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.KnowledgeQuery.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.NoteList.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -701,6 +785,141 @@ class CampaignService:
             '/labtide.v1.CampaignService/Explain',
             labtide__protos_dot_v1_dot_campaign__pb2.ExplainRequest.SerializeToString,
             labtide__protos_dot_v1_dot_campaign__pb2.Insight.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Report(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.CampaignService/Report',
+            labtide__protos_dot_v1_dot_campaign__pb2.CampaignName.SerializeToString,
+            labtide__protos_dot_v1_dot_campaign__pb2.CampaignReport.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Transcript(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.CampaignService/Transcript',
+            labtide__protos_dot_v1_dot_campaign__pb2.CampaignName.SerializeToString,
+            labtide__protos_dot_v1_dot_campaign__pb2.ExchangeList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddKnowledge(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.CampaignService/AddKnowledge',
+            labtide__protos_dot_v1_dot_campaign__pb2.KnowledgeText.SerializeToString,
+            labtide__protos_dot_v1_dot_campaign__pb2.NoteList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindKnowledge(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.CampaignService/FindKnowledge',
+            labtide__protos_dot_v1_dot_campaign__pb2.KnowledgeQuery.SerializeToString,
+            labtide__protos_dot_v1_dot_campaign__pb2.NoteList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveKnowledge(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.CampaignService/RemoveKnowledge',
+            labtide__protos_dot_v1_dot_campaign__pb2.KnowledgeQuery.SerializeToString,
+            labtide__protos_dot_v1_dot_campaign__pb2.NoteList.FromString,
             options,
             channel_credentials,
             insecure,

@@ -66,6 +66,15 @@ class CampaignServiceStub:
     """Lifts an instrument's hold, and frees the slots of its cancelled runs."""
     Explain: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.ExplainRequest, _campaign_pb2.Insight]
     """Predictions at the given conditions or, without any, a report on the model of each result."""
+    Report: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.CampaignName, _campaign_pb2.CampaignReport]
+    Transcript: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.CampaignName, _campaign_pb2.ExchangeList]
+    """Every prompt that was sent about a campaign, with its reply."""
+    AddKnowledge: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.KnowledgeText, _campaign_pb2.NoteList]
+    """Splits a text into passages and keeps them. Returns those that are new."""
+    FindKnowledge: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.KnowledgeQuery, _campaign_pb2.NoteList]
+    """The notes that an LLM would be shown for these words or, without any, every note."""
+    RemoveKnowledge: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.KnowledgeQuery, _campaign_pb2.NoteList]
+    """Removes one note by its id, or all from one source. Returns them."""
 
 @_typing.type_check_only
 class CampaignServiceAsyncStub(CampaignServiceStub):
@@ -97,6 +106,15 @@ class CampaignServiceAsyncStub(CampaignServiceStub):
     """Lifts an instrument's hold, and frees the slots of its cancelled runs."""
     Explain: _aio.UnaryUnaryMultiCallable[_campaign_pb2.ExplainRequest, _campaign_pb2.Insight]  # type: ignore[assignment]
     """Predictions at the given conditions or, without any, a report on the model of each result."""
+    Report: _aio.UnaryUnaryMultiCallable[_campaign_pb2.CampaignName, _campaign_pb2.CampaignReport]  # type: ignore[assignment]
+    Transcript: _aio.UnaryUnaryMultiCallable[_campaign_pb2.CampaignName, _campaign_pb2.ExchangeList]  # type: ignore[assignment]
+    """Every prompt that was sent about a campaign, with its reply."""
+    AddKnowledge: _aio.UnaryUnaryMultiCallable[_campaign_pb2.KnowledgeText, _campaign_pb2.NoteList]  # type: ignore[assignment]
+    """Splits a text into passages and keeps them. Returns those that are new."""
+    FindKnowledge: _aio.UnaryUnaryMultiCallable[_campaign_pb2.KnowledgeQuery, _campaign_pb2.NoteList]  # type: ignore[assignment]
+    """The notes that an LLM would be shown for these words or, without any, every note."""
+    RemoveKnowledge: _aio.UnaryUnaryMultiCallable[_campaign_pb2.KnowledgeQuery, _campaign_pb2.NoteList]  # type: ignore[assignment]
+    """Removes one note by its id, or all from one source. Returns them."""
 
 class CampaignServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -215,5 +233,44 @@ class CampaignServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_campaign_pb2.Insight, _abc.Awaitable[_campaign_pb2.Insight]]:
         """Predictions at the given conditions or, without any, a report on the model of each result."""
+
+    @_abc_1.abstractmethod
+    def Report(
+        self,
+        request: _campaign_pb2.CampaignName,
+        context: _ServicerContext,
+    ) -> _typing.Union[_campaign_pb2.CampaignReport, _abc.Awaitable[_campaign_pb2.CampaignReport]]: ...
+
+    @_abc_1.abstractmethod
+    def Transcript(
+        self,
+        request: _campaign_pb2.CampaignName,
+        context: _ServicerContext,
+    ) -> _typing.Union[_campaign_pb2.ExchangeList, _abc.Awaitable[_campaign_pb2.ExchangeList]]:
+        """Every prompt that was sent about a campaign, with its reply."""
+
+    @_abc_1.abstractmethod
+    def AddKnowledge(
+        self,
+        request: _campaign_pb2.KnowledgeText,
+        context: _ServicerContext,
+    ) -> _typing.Union[_campaign_pb2.NoteList, _abc.Awaitable[_campaign_pb2.NoteList]]:
+        """Splits a text into passages and keeps them. Returns those that are new."""
+
+    @_abc_1.abstractmethod
+    def FindKnowledge(
+        self,
+        request: _campaign_pb2.KnowledgeQuery,
+        context: _ServicerContext,
+    ) -> _typing.Union[_campaign_pb2.NoteList, _abc.Awaitable[_campaign_pb2.NoteList]]:
+        """The notes that an LLM would be shown for these words or, without any, every note."""
+
+    @_abc_1.abstractmethod
+    def RemoveKnowledge(
+        self,
+        request: _campaign_pb2.KnowledgeQuery,
+        context: _ServicerContext,
+    ) -> _typing.Union[_campaign_pb2.NoteList, _abc.Awaitable[_campaign_pb2.NoteList]]:
+        """Removes one note by its id, or all from one source. Returns them."""
 
 def add_CampaignServiceServicer_to_server(servicer: CampaignServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

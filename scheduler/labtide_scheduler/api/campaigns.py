@@ -11,6 +11,7 @@ import msgspec
 from labtide_campaign.advice import Advice
 from labtide_campaign.campaign import Campaign
 from labtide_campaign.errors import InvalidInput
+from labtide_campaign.notes import Note
 from labtide_campaign.schema import validated
 from labtide_campaign.views import CampaignView, Insight
 from labtide_protos.convert import plain
@@ -18,10 +19,13 @@ from labtide_protos.v1 import campaign_pb2 as pb
 from labtide_protos.v1 import common_pb2
 from labtide_protos.v1.campaign_pb2_grpc import CampaignServiceServicer
 from labtide_scheduler.api.calls import answers, read_outcome
-from labtide_scheduler.core import campaigns, decisions, records, runs, views
+from labtide_scheduler.core import campaigns, decisions, knowledge, records, runs, views
 from labtide_scheduler.core.lab import Lab
+from labtide_scheduler.core.report import report
 from labtide_scheduler.engine import Command
+from labtide_scheduler.guidance.library import RECALLED
 from labtide_scheduler.scheduler import Scheduler
+from labtide_workers.knowledge.notes import passages, tidy_triples
 
 T = TypeVar("T")
 
@@ -120,6 +124,33 @@ class CampaignService(CampaignServiceServicer):
 
         return await asyncio.to_thread(explain_here)
 
+    @answers(pb.CampaignReport)
+    async def Report(self, request: pb.CampaignName) -> Any:
+        return {"markdown": await self._view(lambda lab: report(lab, lab.campaign(request.campaign)))}
+
+    @answers(pb.ExchangeList)
+    async def Transcript(self, request: pb.CampaignName) -> Any:
+        return {"exchanges": await self._engine.exchanges(self._engine.lab.campaign(request.campaign).name)}
+
+    @answers(pb.NoteList)
+    async def AddKnowledge(self, request: pb.KnowledgeText) -> Any:
+        triples = tidy_triples([[triple.subject, triple.relation, triple.object] for triple in request.triples])
+        notes = await asyncio.to_thread(passages, request.text, request.source or "a person", triples)
+        events = knowledge.add(self._engine.lab, notes, time.time())
+        await self._engine.execute(lambda *_: events)
+        return _note_list([note for event in events for note in event.notes])
+
+    @answers(pb.NoteList)
+    async def FindKnowledge(self, request: pb.KnowledgeQuery) -> Any:
+        found = await self._scheduler.library.search(request.words, RECALLED) if request.words else None
+        return _note_list(await self._view(lambda lab: list(lab.notes.values()) if found is None else found))
+
+    @answers(pb.NoteList)
+    async def RemoveKnowledge(self, request: pb.KnowledgeQuery) -> Any:
+        before = dict(self._engine.lab.notes)
+        self._engine.stage(lambda lab, now: knowledge.remove(lab, request.words, now))
+        return _note_list(await self._view(lambda lab: [note for id, note in before.items() if id not in lab.notes]))
+
     async def _view(self, look: Callable[[Lab], T]) -> T:
         """What is seen now, once it is committed."""
         seen = look(self._engine.lab)
@@ -133,6 +164,10 @@ class CampaignService(CampaignServiceServicer):
     async def _on_experiment(self, id: str, command: Command) -> Any:
         self._engine.stage(command)
         return await self._view(lambda lab: msgspec.structs.replace(lab.experiment(id)))
+
+
+def _note_list(notes: list[Note]) -> dict[str, Any]:
+    return {"notes": [msgspec.structs.replace(note, claim=None) for note in notes]}
 
 
 def _json(text: str) -> Any:

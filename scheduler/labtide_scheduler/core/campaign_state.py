@@ -11,7 +11,7 @@ from labtide_campaign.advice import Advice
 from labtide_campaign.campaign import Campaign
 from labtide_campaign.experiments import Experiment, Origin, State
 from labtide_campaign.views import Status
-from labtide_scheduler.core.events import Consulted
+from labtide_scheduler.core.dialogue import Dialogue
 from labtide_scheduler.core.trust import trust
 from labtide_workers.planning.requests import Counsel, Evidence
 
@@ -44,9 +44,11 @@ class CampaignState:
     given: list[tuple[str, Advice, int]] = field(default_factory=list)
     """By people, each with its adviser and the number of own results before it."""
     backing: dict[str, dict[str, float]] = field(default_factory=dict)
-    model_advice: list[Advice] = field(default_factory=list)
-    last_advice: Consulted | None = None
-    last_query: Consulted | None = None
+    dialogue: Dialogue = field(default_factory=Dialogue)
+    notes: list[str] = field(default_factory=list)
+    """The ids of those that the LLM took from this campaign."""
+    notes_judged_on: tuple[int, int] | None = None
+    """Saves testing the same notes against the same results again."""
     duration: float | None = None
     """A running mean of an experiment's seconds."""
     served_at: float = 0.0
@@ -107,9 +109,8 @@ class CampaignState:
     def advice(self) -> list[Counsel]:
         """What counts now, and how much."""
         aged = [(adviser, advice, self._own_results - since) for adviser, advice, since in self.given]
-        if self.last_advice is not None and self.has_model_advice:
-            age = len(self.evidence) - self.last_advice.results
-            aged += [(self.last_advice.adviser, advice, age) for advice in self.model_advice]
+        if (last := self.dialogue.last_advice) is not None and self.has_model_advice:
+            aged += [(last.adviser, advice, len(self.evidence) - last.results) for advice in self.dialogue.advice]
         earned, trusted = self.campaign.trust == "earned", self.trust() if aged else {}
         return [
             Counsel(adviser, advice, trusted.get(adviser, 1.0) * 0.5 ** (max(0, age) / HALF_LIFE) if earned else 1.0)
@@ -133,9 +134,9 @@ class CampaignState:
     @property
     def has_model_advice(self) -> bool:
         """A model's advice lapses once several rounds of results have passed it."""
-        if self.last_advice is None or self.campaign.llm.strategy == "none":
+        if (last := self.dialogue.last_advice) is None or self.campaign.llm.strategy == "none":
             return False
-        return len(self.evidence) - self.last_advice.results <= max(10, 3 * self.campaign.in_flight)
+        return len(self.evidence) - last.results <= max(10, 3 * self.campaign.in_flight)
 
     def arrays(self) -> Evidence:
         evidence = self.evidence.values()

@@ -31,6 +31,8 @@ class Decision:
     replaces: Sequence[str] = ()
     fallback: str = ""
     """Why there is no advice from the LLM, if there should be."""
+    shortlist: bool = False
+    """Whether the answer goes to the LLM, for it to select from."""
 
 
 def wanted(state: CampaignState, now: float, room: int | None = None) -> int:
@@ -105,7 +107,7 @@ def commit(lab: Lab, decision: Decision, plan: Plan, now: float, rng: random.Ran
             id=id,
             parameters=plan.conditions[row],
             origin=plan.origins[row],
-            advisers=decision.advisers if plan.origins[row] in (Origin.MODEL, Origin.ADVICE) else (),
+            advisers=decision.advisers if plan.origins[row] in (Origin.MODEL, Origin.ADVICE, Origin.SELECTED) else (),
             fallback="; ".join(filter(None, (decision.fallback, plan.fallback))),
             plate=plate if campaign.plate_size else "",
             well=_well(position, campaign.plate_size) if campaign.plate_size else "",

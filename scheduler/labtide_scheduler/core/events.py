@@ -9,6 +9,7 @@ from msgspec import Struct
 from labtide_campaign.equipment import Equipment
 from labtide_campaign.errors import InvalidInput
 from labtide_campaign.experiments import Conditions, Experiment, State
+from labtide_campaign.notes import Exchange, Hypothesis, Note, Standing
 from labtide_campaign.tables import Table
 from labtide_campaign.views import Status
 
@@ -77,18 +78,53 @@ class Advised(_Event, kw_only=True):
     advice: dict[str, Any]
 
 
+class Exchanged(_Event, kw_only=True):
+    campaign: str
+    exchange: Exchange
+
+
 class Consulted(_Event, kw_only=True):
-    """An LLM query ended, with advice or with the reason why there is none."""
+    """An LLM was asked for advice, and gave some or failed."""
 
     campaign: str
     adviser: str
     results: int
-    """How many results the model was shown."""
-    seconds: float
+    """How many there were when it was asked."""
     advice: Sequence[dict[str, Any]] = ()
+    hypotheses: Sequence[Hypothesis] = ()
     reasoning: str = ""
+    thinking: str = ""
+    keywords: Sequence[str] = ()
     failure: str = ""
     detail: str = ""
+
+
+class Written(_Event, kw_only=True):
+    """An LLM was asked for the overview, for notes or for the conclusion."""
+
+    campaign: str
+    part: str
+    results: int
+    text: str = ""
+    failure: str = ""
+
+
+class Noted(_Event, kw_only=True):
+    notes: list[Note]
+    campaign: str = ""
+    """Empty for those from people."""
+
+
+class NoteJudged(_Event, kw_only=True):
+    note: str
+    standing: Standing
+    evidence: str
+    passage: str = ""
+    """The id of the passage that verified it, if one did."""
+
+
+class NotesRemoved(_Event, kw_only=True):
+    notes: list[str]
 
 
 class Registered(_Event, kw_only=True):
@@ -149,7 +185,8 @@ class Stray(_Event, kw_only=True):
 
 
 Event = (
-    Opened | TableStored | Defined | StatusSet | Planned | Withdrawn | Imported | Advised | Consulted
+    Opened | TableStored | Defined | StatusSet | Planned | Withdrawn | Imported | Advised
+    | Exchanged | Consulted | Written | Noted | NoteJudged | NotesRemoved
     | Registered | Held | Started | Moved | Closed | Stray
 )  # fmt: skip
 

@@ -12,6 +12,7 @@ from labtide_campaign.campaign import Campaign
 from labtide_campaign.equipment import Equipment
 from labtide_campaign.errors import InvalidInput, NotFound, suggest
 from labtide_campaign.experiments import Experiment, State
+from labtide_campaign.notes import Note
 from labtide_campaign.tables import Table
 from labtide_scheduler.core import events as ev
 from labtide_scheduler.core.campaign_state import CampaignState
@@ -55,6 +56,11 @@ class Lab:
         self.tables: dict[str, Table] = {}
         self.usage: dict[str | None, float] = {}
         """Seconds of instrument time, by owner."""
+        self.notes: dict[str, Note] = {}
+        self.removed_notes: set[str] = set()
+        self.vouched: dict[str, str] = {}
+        """Notes that a document verified, each with the id of its passage."""
+        self.knowledge_revision = 0
         for event in history:
             self.apply(event)
 
@@ -105,6 +111,8 @@ class Lab:
                 instrument = self.instruments.setdefault(equipment.name, InstrumentState(equipment, connection))
                 instrument.equipment, instrument.connection = equipment, connection
                 self.connections[connection] = equipment.name
+            case ev.Noted() | ev.NoteJudged() | ev.NotesRemoved():
+                return self._learn(event)
             case ev.Held():
                 self.instruments[event.instrument].held = event.reason
             case ev.Stray():
@@ -135,13 +143,35 @@ class Lab:
             case ev.Advised():
                 state.hear(event.adviser, Advice.model_validate(event.advice))
             case ev.Consulted():
-                state.last_query = event
-                if event.advice:
-                    state.last_advice, state.model_advice = event, [Advice.model_validate(a) for a in event.advice]
-                    state.revision += 1
+                state.dialogue.hear(event)
+                state.revision += not event.failure
+            case ev.Exchanged():
+                state.dialogue.tokens += event.exchange.tokens
+            case ev.Written():
+                state.dialogue.written[event.part] = event
         return state
 
+    def _learn(self, event: ev.Noted | ev.NoteJudged | ev.NotesRemoved) -> CampaignState | None:
+        self.knowledge_revision += 1
+        match event:
+            case ev.Noted():
+                self.notes |= {note.id: note for note in event.notes}
+                if state := self.campaigns.get(event.campaign):
+                    state.notes += [note.id for note in event.notes]
+                return state
+            case ev.NoteJudged():
+                self.notes[event.note] = replace(
+                    self.notes[event.note], standing=event.standing, evidence=event.evidence
+                )
+                self.vouched.pop(event.note, None)
+                if event.passage:
+                    self.vouched[event.note] = event.passage
+            case ev.NotesRemoved():
+                self.removed_notes.update(self.notes.pop(id).id for id in event.notes)
+        return None
+
     def _define(self, event: ev.Defined) -> CampaignState:
+        self.knowledge_revision += event.campaign in self.campaigns  # its notes may have become private
         tables = {key: self.tables[digest] for key, digest in event.tables.items()}
         campaign = parsed_campaigns.get(event.digest) or Campaign.from_document(event.document | tables)
         self.usage.setdefault(campaign.owner, min(self.usage.values(), default=0.0))

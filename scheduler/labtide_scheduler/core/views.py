@@ -24,6 +24,7 @@ class Live:
     progress: Mapping[str, str] | None = None
     """By run."""
     awaiting_advice: Container[str] = ()
+    writing: Container[str] = ()
 
 
 def lab_view(lab: Lab, live: Live, names: Sequence[str] = ()) -> LabView:
@@ -43,6 +44,8 @@ def campaign_view(lab: Lab, state: CampaignState, live: Live) -> CampaignView:
     else:
         reason, needs_operator = state.reason, state.status is Status.PAUSED and bool(state.reason)
     trust = state.trust()
+    if state.status is Status.FINISHED and state.name in live.writing:
+        reason += "; the LLM is writing it up"
     return CampaignView(
         name=state.name,
         status=state.status,
@@ -64,6 +67,7 @@ def campaign_view(lab: Lab, state: CampaignState, live: Live) -> CampaignView:
             for counsel in state.advice()
         ],
         llm=_llm_news(state, live),
+        writing=state.name in live.writing,
     )
 
 
@@ -83,7 +87,7 @@ def instrument_view(instrument: InstrumentState, live: Live) -> InstrumentView:
 
 
 def _llm_news(state: CampaignState, live: Live) -> str:
-    if (query := state.last_query) is None:
+    if (query := state.dialogue.last_query) is None:
         return "no answer yet" if live.model and state.campaign.llm.strategy != "none" else ""
     return f"{query.failure}: {query.detail}" if query.failure else f"advised after {query.results} results"
 

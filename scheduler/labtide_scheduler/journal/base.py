@@ -25,7 +25,7 @@ class Journal(Protocol):
     """For messages. It holds no password."""
 
     def read(self) -> Iterator[bytes]:
-        """Every entry, in order."""
+        """Every entry, in order. It may run on another thread while `append` does."""
 
     def append(self, position: int, entry: bytes) -> None:
         """Add an entry after `position` others, durably. If that very entry is there already, nothing changes."""

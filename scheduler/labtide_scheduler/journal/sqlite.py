@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -32,7 +33,8 @@ class SqliteJournal:
             raise Unavailable(f"{path} can't be opened: {error}") from None
 
     def read(self) -> Iterator[bytes]:
-        return (entry for (entry,) in self._database.execute("SELECT entry FROM entries ORDER BY position"))
+        with closing(sqlite3.connect(self.name)) as reader:  # its own connection, so that appends go on meanwhile
+            yield from (entry for (entry,) in reader.execute("SELECT entry FROM entries ORDER BY position"))
 
     def append(self, position: int, entry: bytes) -> None:
         execute = self._database.execute

@@ -3,22 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 from urllib.parse import urlsplit
 
-from labtide_campaign.advice import Advice
-from labtide_campaign.campaign import Campaign
 from labtide_campaign.errors import InvalidInput
-from labtide_campaign.experiments import Experiment
 
 OPENAI_URL = "https://api.openai.com/v1"
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    """The operator's choice of model. It holds no key: a worker reads that from its own environment."""
+    """The operator's choice of models. It holds no key: a worker reads that from its own environment."""
 
     model: str
     url: str = OPENAI_URL
+    notes_model: str | None = None
+    """A cheaper one, for taking and checking notes."""
+    embedding_model: str | None = None
+    """Without one, a small local model embeds the notes."""
+    concurrency: int = 8
 
     def __post_init__(self) -> None:
         parts = urlsplit(self.url)
@@ -27,6 +30,19 @@ class Endpoint:
         if parts.username or parts.password or parts.query:
             raise InvalidInput("the LLM's URL can't hold a key or a query; put the key in LABTIDE_LLM_API_KEY")
 
+    def model_for(self, purpose: "Purpose") -> str:
+        return self.notes_model if self.notes_model and purpose in (Purpose.NOTES, Purpose.VERIFICATION) else self.model
+
+
+class Purpose(StrEnum):
+    ADVICE = "advice"
+    SELECTION = "selection"
+    OVERVIEW = "overview"
+    CONCLUSION = "conclusion"
+    NOTES = "notes"
+    VERIFICATION = "verification"
+    DRAFT = "draft"
+
 
 class Failure(StrEnum):
     TIMEOUT = "timeout"
@@ -34,21 +50,23 @@ class Failure(StrEnum):
     RATE_LIMITED = "rate_limited"
     REFUSED = "refused"
     INVALID_REPLY = "invalid_reply"
+    OVER_BUDGET = "over_budget"
 
 
 @dataclass(frozen=True)
-class Query:
-    campaign: Campaign
-    shown: Sequence[Experiment] = ()
-    """The results that the model sees, oldest first."""
-    total: int = 0
-    """How many results there are in all."""
-    earlier_reasoning: str = ""
+class Prompt:
+    purpose: Purpose
+    messages: Sequence[dict[str, str]]
+    schema: dict[str, Any] | None = None
+    """Of the reply, if it is to be JSON of a fixed shape."""
+    timeout: float = 120.0
 
 
 @dataclass(frozen=True)
-class Reply:
-    advice: Sequence[Advice] = ()
-    reasoning: str = ""
+class Completion:
+    text: str = ""
+    thinking: str = ""
+    """The chain of thought, if the endpoint shows it."""
+    tokens: int = 0
     failure: Failure | None = None
     detail: str = ""

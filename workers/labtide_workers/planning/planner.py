@@ -12,13 +12,11 @@ from labtide_workers.planning.batch import Batch
 from labtide_workers.planning.opening import cover, open_with_advice
 from labtide_workers.planning.picker import Picker
 from labtide_workers.planning.problem import Problem
-from labtide_workers.planning.requests import Plan, Request
+from labtide_workers.planning.requests import OPENING, Plan, Request
 from labtide_workers.planning.search import search
 
 log = logging.getLogger(__name__)
 
-OPENING = 3
-"""Results needed before the model is used."""
 _BATCH = {"cpu": 2**18, "cuda": 2**26}
 """The most numbers in one batch's covariance matrices."""
 

@@ -8,6 +8,9 @@ from labtide_campaign.axis import Array, Mask
 from labtide_campaign.campaign import Campaign
 from labtide_campaign.experiments import Conditions, Origin
 
+OPENING = 3
+"""Results needed before the model is used."""
+
 
 @dataclass(frozen=True)
 class Evidence:

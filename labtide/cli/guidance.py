@@ -1,0 +1,185 @@
+"""Commands around the LLM and the lab's knowledge."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from labtide.cli.reach import client_command
+from labtide_campaign.errors import InvalidInput, LabtideError
+
+if TYPE_CHECKING:
+    from labtide.client import Client
+    from labtide_workers.advice.chat import Chat
+    from labtide_workers.advice.queries import Endpoint
+
+_timeout_option = click.option(
+    "--timeout", type=click.FloatRange(min=0.1), default=120, show_default=True, help="Seconds for one query."
+)
+
+
+def endpoint_options(function: Callable[..., None]) -> Callable[..., None]:
+    for name, default, text in (
+        ("embedding-model", None, "Embed notes at the endpoint, with this model. Default: a small local one."),
+        ("notes-model", None, "A cheaper model, for taking and checking notes."),
+        ("concurrency", 8, "The most queries at once."),
+        ("url", None, "Its OpenAI-compatible endpoint. Default: OpenAI's."),
+        ("model", None, "Ask this model. Without it, no LLM is used."),
+    ):
+        variable, kind = (
+            f"LABTIDE_LLM_{name.upper().replace('-', '_')}",
+            click.IntRange(min=1) if default else click.STRING,
+        )
+        function = click.option(f"--llm-{name}", envvar=variable, type=kind, default=default, help=text)(function)
+    return function
+
+
+def endpoint_of(options: dict[str, Any]) -> "Endpoint | None":
+    """Takes the options that `endpoint_options` adds out of `options`."""
+    from labtide_workers.advice.queries import Endpoint
+
+    given = {
+        name.removeprefix("llm_"): value
+        for name in list(options)
+        if name.startswith("llm_") and (value := options.pop(name))
+    }
+    if "model" not in given and len(given) > 1:
+        raise InvalidInput(f"--llm-{min(given.keys() - {'concurrency'}).replace('_', '-')} needs --llm-model")
+    return Endpoint(**given) if "model" in given else None
+
+
+def _chat(options: dict[str, Any]) -> "Chat":
+    from labtide_workers.advice.chat import Chat
+
+    if (endpoint := endpoint_of(options)) is None:
+        raise InvalidInput("name a model with --llm-model or LABTIDE_LLM_MODEL")
+    return Chat(endpoint)
+
+
+@click.command()
+@click.argument("description")
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Default: a new file, named for the campaign.",
+)
+@_timeout_option
+@endpoint_options
+def draft(description: str, output: Path | None, timeout: float, **options: Any) -> None:
+    """Have the LLM write a campaign file from a description in words, for you to review."""
+    import asyncio
+    import re
+
+    import yaml
+
+    from labtide_campaign.files import write_whole
+    from labtide_workers.advice.draft import draft as write
+
+    if output and output.exists():
+        raise InvalidInput(f"{output} exists; name another file with --output")
+    campaign = asyncio.run(write(_chat(options), description, timeout))
+    stem = re.sub(r"[^\w-]+", "-", campaign.name).strip("-") or "campaign"
+    path = output or next(
+        path for n in range(1, 10_000) if not (path := Path(f"{stem}{f'-{n}' * (n > 1)}.yaml")).exists()
+    )
+    document = campaign.document()
+    for parameter in document["parameters"].values():
+        if "choices" in parameter and not any(parameter["choices"].values()):
+            parameter["choices"] = list(parameter["choices"])
+    text = yaml.safe_dump(document, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
+    write_whole(path, f"# Drafted by an LLM. Check every range, unit and limit before you run it.\n{text}".encode())
+    click.echo(f"Wrote {path}. Review it before you run it.")
+
+
+@click.command()
+@_timeout_option
+@endpoint_options
+def doctor(timeout: float, **options: Any) -> None:
+    """Try the LLM endpoint with a sample campaign, and say what is wrong."""
+    import asyncio
+
+    from labtide.cli.show import say
+    from labtide_workers.advice.doctor import examine
+
+    async def examined(chat: "Chat") -> bool:
+        say(f"Endpoint {chat.endpoint.url}")
+        healthy = True
+        async for good, finding in examine(chat, timeout):
+            say(f"{'ok' if good else 'PROBLEM'}: {finding}")
+            healthy &= good
+        return healthy
+
+    if not asyncio.run(examined(_chat(options))):
+        raise LabtideError("campaigns would run without some of the LLM's help")
+
+
+@client_command()
+@click.argument("name")
+@click.argument("file", required=False, type=click.Path(dir_okay=False, path_type=Path))
+def report(client: "Client", name: str, file: Path | None) -> Any:
+    """Write a campaign's report as Markdown, to FILE or to standard output."""
+    from labtide_campaign.files import write_whole
+
+    text = client.report(name)
+    if click.get_current_context().meta["json"] and file is None:
+        return {"markdown": text}
+    return click.echo(text.encode(), nl=False) if file is None else write_whole(file, text.encode())
+
+
+@client_command()
+@click.argument("name")
+def transcript(client: "Client", name: str) -> Any:
+    """Show every prompt that was sent about a campaign, with its reply."""
+    return client.transcript(name)
+
+
+@click.group()
+def knowledge() -> None:
+    """The notes and documents that the LLM is shown when they are relevant."""
+
+
+@client_command("add")
+@click.argument("files", nargs=-1, type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--text", help="A note, in place of a file.")
+@click.option(
+    "--triple",
+    "triples",
+    nargs=3,
+    multiple=True,
+    metavar="ENTITY RELATION ENTITY",
+    help="What the note says, for the graph.",
+)
+def _add(client: "Client", files: tuple[Path, ...], text: str | None, triples: tuple[tuple[str, str, str], ...]) -> Any:
+    """Add text, Markdown or PDF files, or one note."""
+    from labtide_campaign.files import read_document
+
+    documents = [(read_document(file), file.name) for file in files] + ([(text, "a person")] if text else [])
+    if not documents:
+        raise InvalidInput("name a file, or give --text")
+    return [note for content, source in documents for note in client.add_knowledge(content, source, triples)]
+
+
+@client_command("search")
+@click.argument("words", nargs=-1, required=True)
+def _search(client: "Client", words: tuple[str, ...]) -> Any:
+    """Show the notes that a campaign with these keywords would be given."""
+    return client.knowledge(" ".join(words))
+
+
+@client_command("list")
+def _list(client: "Client") -> Any:
+    """Show every note, with its standing and its evidence."""
+    return client.knowledge()
+
+
+@client_command("remove")
+@click.argument("which")
+def _remove(client: "Client", which: str) -> Any:
+    """Remove one note by its id, or all from one source."""
+    return client.remove_knowledge(which)
+
+
+for _command in (_add, _search, _list, _remove):
+    knowledge.add_command(_command)
