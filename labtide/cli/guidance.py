@@ -140,7 +140,7 @@ def knowledge() -> None:
     """The notes and documents that the LLM is shown when they are relevant."""
 
 
-@client_command("add")
+@client_command("add", may_found_lab=True)
 @click.argument("files", nargs=-1, type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--text", help="A note, in place of a file.")
 @click.option(

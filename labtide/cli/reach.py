@@ -27,7 +27,7 @@ _STARTING = 4.0
 
 
 def client_command(
-    name: str | None = None, *, needs_scheduler: bool = False
+    name: str | None = None, *, needs_scheduler: bool = False, may_found_lab: bool = False
 ) -> Callable[[Callable[..., Any]], click.Command]:
     """The function gets a `Client` first. What it returns is printed: as JSON, or for people."""
 
@@ -46,6 +46,9 @@ def client_command(
             from labtide.cli.show import show
 
             click.get_current_context().meta["json"] = as_json
+            if may_found_lab and not (scheduler or store):
+                Home.at(home).folder()
+                Home.at(home).journal_file.touch()
             with _reached(scheduler, Home.at(home), store, needs_scheduler) as client:
                 show(function(client, **arguments), as_json)
 

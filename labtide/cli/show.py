@@ -44,7 +44,7 @@ def show(answer: Any, as_json: bool = False) -> None:
     if answer is None:
         return
     if as_json:
-        click.echo(msgspec.json.encode(answer.view if isinstance(answer, Detailed) else answer))
+        click.echo(msgspec.json.encode(_every_field(answer.view if isinstance(answer, Detailed) else answer)))
         return
     if isinstance(answer, LabView | Detailed):
         console().print(_lab(answer if isinstance(answer, LabView) else answer.view))
@@ -75,6 +75,15 @@ def summary(campaign: "Campaign") -> str:
     goals = ", ".join(f"{objective.goal} {name}" for name, objective in campaign.objectives.items())
     missing = [key for key in ("instrument", "budget") if getattr(campaign, key) is None]
     return f"valid; {goals}; {size}" + (f"; a scheduler also needs {' and '.join(missing)}" if missing else "")
+
+
+def _every_field(value: Any) -> Any:
+    """The journal leaves out fields that have their default. A script shouldn't have to know those."""
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
+    if isinstance(value, dict):
+        return {key: _every_field(item) for key, item in value.items()}
+    return list(map(_every_field, value)) if isinstance(value, list) else value
 
 
 def _lines(answer: Any) -> Iterator[str]:

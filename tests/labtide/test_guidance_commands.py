@@ -111,3 +111,9 @@ def test_the_report_the_transcript_and_the_training_export(advised, endpoint):
     examples = read_examples([Path("recorded.jsonl")])
     assert len(examples) == len(endpoint.requests)
     assert examples[0]["completion"][0]["content"].startswith('<think>thought</think>{"reasoning"')
+
+
+def test_knowledge_can_be_added_before_a_lab_has_ever_run():
+    labtide("knowledge", "add", "--text", "Order more vials.")
+    (note,) = json.loads(labtide("knowledge", "list", "--json").stdout)
+    assert (note["text"], note["triples"], note["evidence"]) == ("Order more vials.", [], "")

@@ -79,4 +79,4 @@ def test_both_strategies_run_to_their_conclusions_against_a_real_model_server(tr
     for strategy in ("lgbo", "reasoning"):
         assert "## Conclusion\n\nWritten by the LLM" in labtide("report", strategy).stdout
         transcript = json.loads(labtide("transcript", strategy, "--json").stdout)
-        assert {exchange.get("failure") for exchange in transcript} <= {None, "invalid_reply"}
+        assert {exchange["failure"] for exchange in transcript} <= {"", "invalid_reply"}

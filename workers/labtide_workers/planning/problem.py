@@ -11,7 +11,7 @@ from labtide_campaign.goals import Goals
 from labtide_workers.planning.outputs import Output, limit_outputs, objective_outputs, standardised_scores
 from labtide_workers.planning.picker import Picker
 
-MARGIN = 0.7
+MARGIN = 1.2
 """In a space of choices alone, a gain counts from this many standard deviations of the results above the best."""
 _MOST_LEADERS = 1024
 """A front of n points in K objectives needs up to about n^(K/2) boxes, so it is thinned to keep that near this."""
@@ -79,7 +79,7 @@ class Problem:
             return front[0] + self._margin(), front[:0], good
         most = max(8, int(_MOST_LEADERS ** (2 / max(len(self.matched) + 1, 3))))
         kept = np.unique(np.linspace(0, len(front) - 1, min(most, len(front))).round().astype(int))
-        return self._reference(goals), front[kept] + self._margin() / 2, good
+        return self._reference(goals), front[kept] + 0.3 * self._margin(), good
 
     def _margin(self) -> float:
         """Among choices there is nothing to fine-tune, so a slight gain is worth less than a look elsewhere."""
