@@ -31,7 +31,12 @@ def main():
         by_halide.setdefault(row[HALIDE], []).append(row)
     rng, shares = np.random.default_rng(0), {"None": [], "Another halide": [], "The same, shuffled": []}
     for halide, own in by_halide.items():
-        document = {"parameters": parameters_of(rows, names), "objectives": {"yield": "maximize"}, "candidates": own}
+        document = {
+            "parameters": parameters_of(rows, names),
+            "objectives": {"yield": "maximize"},
+            "candidates": own,
+            "budget": 12,
+        }
         task = Task(halide, "yield", document, {tuple(row[name] for name in names): row["yield"] for row in own})
         partners = [
             by_halide[other] for other in rng.choice([other for other in by_halide if other != halide], options.seeds)

@@ -193,3 +193,13 @@ def test_the_planner_keeps_nothing_of_a_campaign_that_is_gone():
     del optimizer
     gc.collect()
     assert domain() is None
+
+
+def test_the_last_experiments_of_a_budget_seek_any_gain_at_all():
+    levels = []
+    for budget in (None, 40, 1):
+        optimizer = Optimizer(campaign({"a": {"choices": list("ABCDEF")}}, budget=budget))
+        for result, choice in enumerate("ABC"):
+            optimizer.add({"a": choice}, {"result": result})
+        levels.append(Problem.of(Picker(request_of(optimizer, 1))).incumbents[0].item())
+    assert levels == pytest.approx([2.2, 2.2, 1.04])

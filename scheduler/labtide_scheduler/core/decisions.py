@@ -70,6 +70,7 @@ def decide(state: CampaignState, count: int, replaces: Sequence[str] = (), fallb
         decision=state.decisions,
         advice=advice,
         opened=opened // campaign.replicates,
+        budget_left=state.budget_left // campaign.replicates,
         hyperparameters=state.hyperparameters,
     )
     return Decision(

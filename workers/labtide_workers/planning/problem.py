@@ -13,6 +13,8 @@ from labtide_workers.planning.picker import Picker
 
 MARGIN = 1.2
 """In a space of choices alone, a gain counts from this many standard deviations of the results above the best."""
+_HORIZON = 30
+"""The margin fades over this many last experiments of the budget, since what they find can't be followed up."""
 _MOST_LEADERS = 1024
 """A front of n points in K objectives needs up to about n^(K/2) boxes, so it is thinned to keep that near this."""
 
@@ -86,7 +88,10 @@ class Problem:
         parameters = self.picker.request.campaign.parameters.values()
         if self.picker.domain.sampler.listed is None or any(self.matched):
             return 0.0
-        return MARGIN * sum(parameter.choices is not None for parameter in parameters) / len(parameters)
+        time_to_use_it = min(1.0, max(0, self.picker.request.budget_left) / _HORIZON)
+        return (
+            MARGIN * time_to_use_it * sum(parameter.choices is not None for parameter in parameters) / len(parameters)
+        )
 
     def _reference(self, goals: Goals) -> Array:
         """The worse end of an objective's bounds, or else a little under its worst result."""

@@ -46,6 +46,7 @@ class Request:
     advice: Sequence[Counsel] = ()
     opened: int = 0
     """How many regions of the advice have had their opening experiment."""
+    budget_left: int = 2**62
     hyperparameters: Sequence[Sequence[float]] = ()
     """From the last plan."""
 
