@@ -50,7 +50,7 @@ class Acquisition:
         with torch.enable_grad():
             moments = mean.detach().requires_grad_(), deviation.detach().requires_grad_()
             value = self._utility(*moments)
-            gradients = torch.autograd.grad(value, moments, torch.ones_like(value))
+            gradients = torch.autograd.grad(value.sum(), moments)  # given grad_outputs, it first imports SymPy
         return value.detach(), pull_back(*gradients).unflatten(0, (-1, self.outputs)).sum(1)
 
     def after(self, features: Tensor, draws: Tensor, real: Tensor) -> Self:
