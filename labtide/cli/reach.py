@@ -59,7 +59,10 @@ def client_command(
 
 @contextlib.contextmanager
 def _reached(address: str | None, home: Home, store: str | None, needs_scheduler: bool) -> Iterator["Client"]:
-    """If no scheduler is running, the journal is opened for this one command, and nothing is planned."""
+    """If no scheduler is running, the journal is opened for this one command, and nothing is planned.
+
+    No instrument can reach it, so with a lease of 0 they all show as silent.
+    """
     from labtide.client import Client
 
     deadline = time.monotonic() + _STARTING
@@ -70,7 +73,7 @@ def _reached(address: str | None, home: Home, store: str | None, needs_scheduler
 
             with contextlib.ExitStack() as stack:
                 try:
-                    host = stack.enter_context(Host(Settings(home, store, listed=False)))
+                    host = stack.enter_context(Host(Settings(home, store, lease=0, listed=False)))
                 except InUse:
                     if time.monotonic() > deadline + 15:
                         raise

@@ -57,6 +57,7 @@ def test_results_can_be_read_when_no_scheduler_is_running(lab):
     lab.close()
     status = labtide("status")
     assert ("6/6" in status.stdout, "isn't running" in status.stderr) == (True, True)
+    assert re.search("bench +silent", status.stdout)
     labtide("export", "bowl", "out.csv")
     assert Path("out.csv").read_text().startswith("campaign,experiment,state,x,y,result,chosen_by")
     assert "R²" in labtide("explain", "bowl").stdout
