@@ -182,7 +182,7 @@ def test_run_exits_with_the_reason_when_only_an_operator_can_help():
         assert run.wait() == 1
         assert "a simulated fault" in run.said("bowl: bench is held")
     with Program("release", "bench") as release:
-        assert (release.wait(), release.said("bench:")) == (0, "idle")
+        assert (release.wait(), release.said("bench:")) == (0, "silent")  # no longer held
 
 
 def test_the_demo_runs_from_a_built_wheel_outside_the_checkout(tmp_path):
