@@ -17,6 +17,7 @@ from rich.text import Text
 
 from labtide_campaign.experiments import Experiment
 from labtide_campaign.notes import Exchange, Note
+from labtide_campaign.text import printable
 from labtide_campaign.views import CampaignView, InstrumentView, LabView, ModelReport, Prediction, Verdict
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def console() -> Console:
 
 def say(*lines: str) -> None:
     for line in lines:
-        click.echo(_text(line).plain)
+        click.echo(printable(line))
 
 
 def show(answer: Any, as_json: bool = False) -> None:
@@ -204,4 +205,4 @@ def _aside(text: str) -> str:
 
 
 def _text(text: str) -> Text:
-    return Text("".join(character if character.isprintable() else " " for character in text))
+    return Text(printable(text))

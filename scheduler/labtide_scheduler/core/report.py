@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from labtide_campaign.experiments import Experiment, State
+from labtide_campaign.text import printable
 from labtide_scheduler.core.campaign_state import CampaignState
 from labtide_scheduler.core.lab import Lab
 from labtide_workers.advice.queries import Purpose
@@ -106,4 +107,4 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> list[st
 
 def _text(text: str) -> str:
     """Text from elsewhere can't become a link, an image, HTML, a cell or a terminal code."""
-    return re.sub(r"([\\`*<>\[\]|&#])", r"\\\1", "".join(c if c.isprintable() else " " for c in text))
+    return re.sub(r"([\\`*<>\[\]|&#])", r"\\\1", printable(text))

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from labtide_campaign.notes import Note, Standing
+from labtide_campaign.text import printable
 from labtide_campaign.views import Status
 from labtide_scheduler.core import insights, knowledge
 from labtide_scheduler.core.campaign_state import CampaignState
@@ -15,7 +16,7 @@ from labtide_scheduler.guidance.line import Answer, Line
 from labtide_scheduler.guidance.tasks import Tasks
 from labtide_workers.advice import prompts
 from labtide_workers.advice.queries import Purpose
-from labtide_workers.advice.replies import find_object, printable
+from labtide_workers.advice.replies import find_object
 from labtide_workers.knowledge.notes import read_notes
 from labtide_workers.knowledge.verifier import quoted_in
 
@@ -121,4 +122,4 @@ class Scribe:
 
 
 def _prose(text: str) -> str:
-    return "\n".join(printable(line, len(line)) for line in text[:8000].splitlines())
+    return "\n".join(printable(line) for line in text[:8000].splitlines())

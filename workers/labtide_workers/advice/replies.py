@@ -10,6 +10,7 @@ from labtide_campaign.advice import Advice
 from labtide_campaign.campaign import Campaign
 from labtide_campaign.errors import InvalidInput
 from labtide_campaign.schema import validated
+from labtide_campaign.text import printable
 from labtide_workers.advice.schemas import MOST_REGIONS
 
 _MOST_STARTS = 50
@@ -85,7 +86,3 @@ def find_object(text: str, key: str) -> dict[str, Any]:
 
 def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
-
-
-def printable(text: object, most: int) -> str:
-    return "".join(character if character.isprintable() else " " for character in str(text)[:most])

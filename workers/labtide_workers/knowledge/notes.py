@@ -7,7 +7,8 @@ from typing import Any
 from labtide_campaign.campaign import Campaign
 from labtide_campaign.errors import InvalidInput
 from labtide_campaign.notes import Claim, Note, Standing, Triple
-from labtide_workers.advice.replies import find_object, listed, printable, read_region
+from labtide_campaign.text import printable
+from labtide_workers.advice.replies import find_object, listed, read_region
 
 PASSAGE = 700
 
@@ -41,7 +42,7 @@ def passages(text: str, source: str, triples: list[Triple]) -> list[Note]:
     """Short paragraphs are joined and long ones are split. The first passage carries the triples."""
     pieces: list[str] = []
     for paragraph in text.replace("\r\n", "\n").split("\n\n"):
-        for piece in textwrap.wrap(" ".join(printable(paragraph, len(paragraph)).split()), PASSAGE):
+        for piece in textwrap.wrap(" ".join(printable(paragraph).split()), PASSAGE):
             if pieces and len(pieces[-1]) + len(piece) < PASSAGE // 2:
                 pieces[-1] += f" {piece}"
             else:
