@@ -30,8 +30,9 @@ stubs: $(VENV)/.dev
 model-server: $(VENV)/.dev
 	$(PIP) --editable '.[train]'
 
+# Without the lock: BayBE needs older versions of rdkit and huggingface-hub than it pins.
 bench-tools: $(VENV)/.dev
-	$(PIP) --editable '.[bench]'
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 
 $(VENV)/.installed: pyproject.toml requirements.lock
 	$(PYTHON) -m venv $(VENV)
