@@ -20,6 +20,14 @@ class Refused(LabtideError):
     """The request is well formed, but the lab's state rules it out."""
 
 
+class Denied(LabtideError):
+    """The caller may not do that."""
+
+
+class Unidentified(Denied):
+    """The caller gave no token, or one that the lab doesn't accept."""
+
+
 class Unavailable(LabtideError):
     """The scheduler or its journal can't be reached. Trying again later may work."""
 

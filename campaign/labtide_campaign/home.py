@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from labtide_campaign.errors import InvalidInput
+from labtide_campaign.errors import Denied, InvalidInput
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,24 @@ class Home:
     def address_file(self) -> Path:
         return self.path / "address"
 
+    @property
+    def token_file(self) -> Path:
+        """Whoever can read it owns the lab."""
+        return self.path / "access" / "token"
+
+    @property
+    def certificate_file(self) -> Path:
+        return self.path / "access" / "certificate.pem"
+
+    @property
+    def key_file(self) -> Path:
+        return self.path / "access" / "key.pem"
+
     def address(self) -> str | None:
         """Where the lab's scheduler listens, or None if it isn't running."""
         try:
             return self.address_file.read_text().strip()
         except (FileNotFoundError, NotADirectoryError):
             return None
+        except PermissionError:
+            raise Denied(f"{self.path} belongs to another user; ask them for --credentials") from None

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
 from typing import Any
 
 import grpc
 from google.protobuf.message import Message
 
 from labtide_campaign.errors import Unavailable
+from labtide_protos.route import Credentials, Route
 from labtide_protos.transport import CHANNEL_OPTIONS, error_of
 from labtide_protos.v1.instrument_pb2_grpc import InstrumentServiceStub
 
@@ -16,41 +16,58 @@ log = logging.getLogger("labtide.instrument")
 
 
 class Link:
-    def __init__(self, find_address: Callable[[], str | None], whose: str) -> None:
-        self._find_address, self._whose = find_address, whose
-        self._address: str | None = None
-        self._channel: grpc.aio.Channel | None = None
-        self._stub: Any = None
+    def __init__(self, route: Route, _: str = "") -> None:  # TRANSITION
+        if callable(find := route):  # TRANSITION
+            route = Route()  # TRANSITION
+            route.find = lambda: Credentials("none", "", (find() or "127.0.0.1:0",))  # TRANSITION
+        self._route = route
+        self._found: Credentials | None = None
+        self._lines: dict[str, tuple[grpc.aio.Channel, InstrumentServiceStub]] = {}
+        self._last = ""
+        """The address that answered last."""
         self._away = False
 
     async def call(self, method: str, request: Message, seconds: float = 15) -> Any:
         """Resends until there is an answer. Every call of the protocol is safe to resend."""
         delay = 0.05
         while True:
-            if self._address is not None:
-                try:
-                    response = await getattr(self._stub, method)(request, timeout=seconds)
-                except grpc.RpcError as failure:
-                    if not isinstance(error := error_of(failure, self._address), Unavailable):
-                        raise error from None
-                else:
-                    if self._away:
-                        log.info("reached the scheduler at %s", self._address)
-                    self._away = False
-                    return response
-            if (address := self._find_address()) not in (None, self._address):
-                self._connect(str(address))
-                continue
-            if not self._away:
-                log.info("waiting for the scheduler %s", self._whose)
-            self._away = True
-            await asyncio.sleep(delay := min(2 * delay, 1))
-
-    def _connect(self, address: str) -> None:
-        # The old channel is left to the collector: closing it would cancel the calls of other tasks, not fail them.
-        self._address, self._channel = address, grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
-        self._stub = InstrumentServiceStub(self._channel)
+            try:
+                response = await self._try_each(method, request, seconds)
+            except Unavailable as error:
+                if not self._away:
+                    log.info("waiting for the scheduler %s (%s)", self._route, error)
+                self._away = True
+                await asyncio.sleep(delay := min(2 * delay, 1))
+            else:
+                if self._away:
+                    log.info("reached the scheduler at %s", self._last)
+                self._away = False
+                return response
 
     async def close(self) -> None:
-        if self._channel is not None:
-            await self._channel.close()
+        for channel, _ in self._lines.values():
+            await channel.close()
+
+    async def _try_each(self, method: str, request: Message, seconds: float) -> Any:
+        if self._found is None or self._away:
+            self._connect(self._route.find())
+        assert self._found
+        lines, metadata = self._lines, self._found.metadata
+        for address in sorted(lines, key=lambda address: address != self._last):
+            try:
+                response = await getattr(lines[address][1], method)(request, timeout=seconds, metadata=metadata)
+            except grpc.RpcError as failure:
+                if not isinstance(error := error_of(failure, address), Unavailable):
+                    break
+            else:
+                self._last = address
+                return response
+        raise error
+
+    def _connect(self, found: Credentials) -> None:
+        if found != self._found:
+            # Old channels are left to the collector: closing one would cancel other tasks' calls, not fail them.
+            self._found, self._lines = found, {}
+            for address in found.addresses:
+                channel = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)  # TRANSITION
+                self._lines[address] = channel, InstrumentServiceStub(channel)

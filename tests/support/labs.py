@@ -102,7 +102,9 @@ class TestLab(contextlib.ExitStack):
         self.host = self.enter_context(Host(Settings(Home(home), store, lease=lease)))
         self.workers = InProcessWorkers(endpoint)
         self.host.spawn(self.host.scheduler.work_with(self.workers))
-        self.client = self.enter_context(Client(self.host.address))
+        self.client = self.enter_context(Client(self.host.address, home=home))
+        self.credentials = Path(home) / 'owner.json'
+        self.credentials.write_text('{"token": "none", "certificate": "", "addresses": ["%s"]}' % self.host.address)  # TRANSITION
         self.stub = InstrumentServiceStub(self.enter_context(grpc.insecure_channel(self.host.address)))
 
     def connect(self, instrument):
