@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from labtide_campaign.errors import InvalidInput, LabtideError, NotFound, Refused, Unavailable
+from labtide_campaign.errors import Denied, InvalidInput, LabtideError, NotFound, Refused, Unavailable
 
 if TYPE_CHECKING:
     from labtide.client import Client
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Campaign",
     "Client",
+    "Denied",
     "Experiment",
     "InvalidInput",
     "LabtideError",

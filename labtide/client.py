@@ -5,18 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-import grpc
 import msgspec
 from google.protobuf.message import Message
 
-from labtide_campaign.errors import InvalidInput, Unavailable
+from labtide_campaign.errors import InvalidInput
 from labtide_campaign.experiments import Experiment, State
 from labtide_campaign.export import write_csv
-from labtide_campaign.home import Home
 from labtide_campaign.notes import Exchange, Note
 from labtide_campaign.views import CampaignView, Insight, InstrumentView, LabView, ModelReport, Prediction, Verdict
 from labtide_protos.convert import from_message, plain, to_message
-from labtide_protos.transport import CHANNEL_OPTIONS, error_of
+from labtide_protos.line import Line
+from labtide_protos.route import Credentials, Route
 from labtide_protos.v1 import campaign_pb2 as pb
 from labtide_protos.v1.campaign_pb2_grpc import CampaignServiceStub
 from labtide_protos.v1.common_pb2 import Outcome
@@ -28,18 +27,21 @@ T = TypeVar("T")
 
 
 class Client:
-    """Reaches the scheduler at `address`, or else that of the lab in `home`."""
+    """Reaches the scheduler at `address`, which may be several, or else that of the lab in `home`."""
 
-    def __init__(self, address: str | None = None, *, home: str | Path | None = None, timeout: float = 120) -> None:
-        self._fixed, self._home, self._timeout = address, Home.at(home), timeout
-        self._channel: grpc.Channel | None = None
-        self._connected_to = ""
+    def __init__(
+        self,
+        address: str | Sequence[str] | None = None,
+        *,
+        home: str | Path | None = None,
+        credentials: Credentials | str | Path | None = None,
+        timeout: float = 120,
+    ) -> None:
+        self.line = Line(Route(address, credentials, home), timeout)
 
     @property
     def address(self) -> str:
-        if (address := self._fixed or self._home.address()) is None:
-            raise Unavailable(f"no scheduler is running in {self._home.path}; start one with `labtide serve`")
-        return address
+        return self.line.address
 
     def submit(self, campaign: "Campaign | str | Path") -> CampaignView:
         """Submitting the same campaign again changes nothing."""
@@ -154,9 +156,7 @@ class Client:
         return self._notes("RemoveKnowledge", pb.KnowledgeQuery(words=id_or_source))
 
     def close(self) -> None:
-        if self._channel is not None:
-            self._channel.close()
-        self._channel, self._connected_to = None, ""
+        self.line.close()
 
     def __enter__(self) -> Self:
         return self
@@ -171,14 +171,7 @@ class Client:
         return from_message(self._send(method, request), kind)
 
     def _send(self, method: str, request: Message) -> Any:
-        if (address := self.address) != self._connected_to:  # a restarted scheduler may have another port
-            self.close()
-            self._channel, self._connected_to = grpc.insecure_channel(address, CHANNEL_OPTIONS), address
-            self._stub = CampaignServiceStub(self._channel)
-        try:
-            return getattr(self._stub, method)(request, timeout=self._timeout)
-        except grpc.RpcError as failure:
-            raise error_of(failure, address) from None
+        return self.line.call(CampaignServiceStub, method, request)
 
 
 def _document(campaign: "Campaign | str | Path") -> pb.CampaignDocument:

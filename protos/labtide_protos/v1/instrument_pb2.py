@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from labtide_protos.v1 import common_pb2 as labtide__protos_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"labtide_protos/v1/instrument.proto\x12\nlabtide.v1\x1a\x1elabtide_protos/v1/common.proto\"j\n\x05Input\x12\x0c\n\x04unit\x18\x01 \x01(\t\x12\x14\n\x07minimum\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07maximum\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\x0f\n\x07\x63hoices\x18\x04 \x03(\tB\n\n\x08_minimumB\n\n\x08_maximum\"\xb0\x02\n\x0fRegisterRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05slots\x18\x03 \x01(\r\x12\x37\n\x06inputs\x18\x04 \x03(\x0b\x32\'.labtide.v1.RegisterRequest.InputsEntry\x12\x39\n\x07outputs\x18\x05 \x03(\x0b\x32(.labtide.v1.RegisterRequest.OutputsEntry\x12\x0c\n\x04runs\x18\x06 \x03(\t\x1a@\n\x0bInputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.labtide.v1.Input:\x02\x38\x01\x1a.\n\x0cOutputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"=\n\x10RegisterResponse\x12\x12\n\nconnection\x18\x01 \x01(\t\x12\x15\n\rlease_seconds\x18\x02 \x01(\x01\"8\n\x0c\x43laimRequest\x12\x12\n\nconnection\x18\x01 \x01(\t\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\"1\n\rClaimResponse\x12 \n\x05grant\x18\x01 \x01(\x0b\x32\x11.labtide.v1.Grant\"\xa8\x02\n\x05Grant\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x10\n\x08\x63\x61mpaign\x18\x02 \x01(\t\x12\x1f\n\x05tasks\x18\x03 \x03(\x0b\x32\x10.labtide.v1.Task\x12\x31\n\x08settings\x18\x04 \x03(\x0b\x32\x1f.labtide.v1.Grant.SettingsEntry\x12+\n\x05units\x18\x05 \x03(\x0b\x32\x1c.labtide.v1.Grant.UnitsEntry\x12\r\n\x05plate\x18\x06 \x01(\t\x1a\x42\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.labtide.v1.Value:\x02\x38\x01\x1a,\n\nUnitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x9c\x01\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\x34\n\nparameters\x18\x02 \x03(\x0b\x32 .labtide.v1.Task.ParametersEntry\x12\x0c\n\x04well\x18\x03 \x01(\t\x1a\x44\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.labtide.v1.Value:\x02\x38\x01\"/\n\x0cStartRequest\x12\x12\n\nconnection\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\"\x0f\n\rStartResponse\"\x89\x01\n\x10HeartbeatRequest\x12\x12\n\nconnection\x18\x01 \x01(\t\x12\x34\n\x04runs\x18\x02 \x03(\x0b\x32&.labtide.v1.HeartbeatRequest.RunsEntry\x1a+\n\tRunsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"#\n\x11HeartbeatResponse\x12\x0e\n\x06\x63\x61ncel\x18\x01 \x03(\t\"C\n\rReportRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12%\n\x08outcomes\x18\x02 \x03(\x0b\x32\x13.labtide.v1.Outcome\"$\n\x0eReportResponse\x12\x12\n\nrecognised\x18\x01 \x01(\x08\x32\xe1\x02\n\x11InstrumentService\x12\x45\n\x08Register\x12\x1b.labtide.v1.RegisterRequest\x1a\x1c.labtide.v1.RegisterResponse\x12<\n\x05\x43laim\x12\x18.labtide.v1.ClaimRequest\x1a\x19.labtide.v1.ClaimResponse\x12<\n\x05Start\x12\x18.labtide.v1.StartRequest\x1a\x19.labtide.v1.StartResponse\x12H\n\tHeartbeat\x12\x1c.labtide.v1.HeartbeatRequest\x1a\x1d.labtide.v1.HeartbeatResponse\x12?\n\x06Report\x12\x19.labtide.v1.ReportRequest\x1a\x1a.labtide.v1.ReportResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"labtide_protos/v1/instrument.proto\x12\nlabtide.v1\x1a\x1elabtide_protos/v1/common.proto\"j\n\x05Input\x12\x0c\n\x04unit\x18\x01 \x01(\t\x12\x14\n\x07minimum\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07maximum\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\x0f\n\x07\x63hoices\x18\x04 \x03(\tB\n\n\x08_minimumB\n\n\x08_maximum\"\xb0\x02\n\x0fRegisterRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05slots\x18\x03 \x01(\r\x12\x37\n\x06inputs\x18\x04 \x03(\x0b\x32\'.labtide.v1.RegisterRequest.InputsEntry\x12\x39\n\x07outputs\x18\x05 \x03(\x0b\x32(.labtide.v1.RegisterRequest.OutputsEntry\x12\x0c\n\x04runs\x18\x06 \x03(\t\x1a@\n\x0bInputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.labtide.v1.Input:\x02\x38\x01\x1a.\n\x0cOutputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"=\n\x10RegisterResponse\x12\x12\n\nconnection\x18\x01 \x01(\t\x12\x15\n\rlease_seconds\x18\x02 \x01(\x01\"8\n\x0c\x43laimRequest\x12\x12\n\nconnection\x18\x01 \x01(\t\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\"1\n\rClaimResponse\x12 \n\x05grant\x18\x01 \x01(\x0b\x32\x11.labtide.v1.Grant\"\xb6\x02\n\x05Grant\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x10\n\x08\x63\x61mpaign\x18\x02 \x01(\t\x12\x1f\n\x05tasks\x18\x03 \x03(\x0b\x32\x10.labtide.v1.Task\x12\x31\n\x08settings\x18\x04 \x03(\x0b\x32\x1f.labtide.v1.Grant.SettingsEntry\x12+\n\x05units\x18\x05 \x03(\x0b\x32\x1c.labtide.v1.Grant.UnitsEntry\x12\r\n\x05plate\x18\x06 \x01(\t\x12\x0c\n\x04step\x18\x07 \x01(\r\x1a\x42\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.labtide.v1.Value:\x02\x38\x01\x1a,\n\nUnitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x92\x02\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\x34\n\nparameters\x18\x02 \x03(\x0b\x32 .labtide.v1.Task.ParametersEntry\x12\x0c\n\x04well\x18\x03 \x01(\t\x12\x30\n\x08previous\x18\x04 \x03(\x0b\x32\x1e.labtide.v1.Task.PreviousEntry\x1a\x44\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.labtide.v1.Value:\x02\x38\x01\x1a\x42\n\rPreviousEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.labtide.v1.Value:\x02\x38\x01\"/\n\x0cStartRequest\x12\x12\n\nconnection\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\"\x0f\n\rStartResponse\"\x89\x01\n\x10HeartbeatRequest\x12\x12\n\nconnection\x18\x01 \x01(\t\x12\x34\n\x04runs\x18\x02 \x03(\x0b\x32&.labtide.v1.HeartbeatRequest.RunsEntry\x1a+\n\tRunsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"#\n\x11HeartbeatResponse\x12\x0e\n\x06\x63\x61ncel\x18\x01 \x03(\t\"U\n\rReportRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12%\n\x08outcomes\x18\x02 \x03(\x0b\x32\x13.labtide.v1.Outcome\x12\x10\n\x08\x63\x61mpaign\x18\x03 \x01(\t\"O\n\rAttachRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x12\n\nexperiment\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x04 \x01(\x0c\"$\n\x0eReportResponse\x12\x12\n\nrecognised\x18\x01 \x01(\x08\x32\xa2\x03\n\x11InstrumentService\x12\x45\n\x08Register\x12\x1b.labtide.v1.RegisterRequest\x1a\x1c.labtide.v1.RegisterResponse\x12<\n\x05\x43laim\x12\x18.labtide.v1.ClaimRequest\x1a\x19.labtide.v1.ClaimResponse\x12<\n\x05Start\x12\x18.labtide.v1.StartRequest\x1a\x19.labtide.v1.StartResponse\x12H\n\tHeartbeat\x12\x1c.labtide.v1.HeartbeatRequest\x1a\x1d.labtide.v1.HeartbeatResponse\x12?\n\x06\x41ttach\x12\x19.labtide.v1.AttachRequest\x1a\x1a.labtide.v1.ReportResponse\x12?\n\x06Report\x12\x19.labtide.v1.ReportRequest\x1a\x1a.labtide.v1.ReportResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,6 +42,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GRANT_UNITSENTRY']._serialized_options = b'8\001'
   _globals['_TASK_PARAMETERSENTRY']._loaded_options = None
   _globals['_TASK_PARAMETERSENTRY']._serialized_options = b'8\001'
+  _globals['_TASK_PREVIOUSENTRY']._loaded_options = None
+  _globals['_TASK_PREVIOUSENTRY']._serialized_options = b'8\001'
   _globals['_HEARTBEATREQUEST_RUNSENTRY']._loaded_options = None
   _globals['_HEARTBEATREQUEST_RUNSENTRY']._serialized_options = b'8\001'
   _globals['_INPUT']._serialized_start=82
@@ -59,29 +61,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CLAIMRESPONSE']._serialized_start=618
   _globals['_CLAIMRESPONSE']._serialized_end=667
   _globals['_GRANT']._serialized_start=670
-  _globals['_GRANT']._serialized_end=966
-  _globals['_GRANT_SETTINGSENTRY']._serialized_start=854
-  _globals['_GRANT_SETTINGSENTRY']._serialized_end=920
-  _globals['_GRANT_UNITSENTRY']._serialized_start=922
-  _globals['_GRANT_UNITSENTRY']._serialized_end=966
-  _globals['_TASK']._serialized_start=969
-  _globals['_TASK']._serialized_end=1125
-  _globals['_TASK_PARAMETERSENTRY']._serialized_start=1057
-  _globals['_TASK_PARAMETERSENTRY']._serialized_end=1125
-  _globals['_STARTREQUEST']._serialized_start=1127
-  _globals['_STARTREQUEST']._serialized_end=1174
-  _globals['_STARTRESPONSE']._serialized_start=1176
-  _globals['_STARTRESPONSE']._serialized_end=1191
-  _globals['_HEARTBEATREQUEST']._serialized_start=1194
-  _globals['_HEARTBEATREQUEST']._serialized_end=1331
-  _globals['_HEARTBEATREQUEST_RUNSENTRY']._serialized_start=1288
-  _globals['_HEARTBEATREQUEST_RUNSENTRY']._serialized_end=1331
-  _globals['_HEARTBEATRESPONSE']._serialized_start=1333
-  _globals['_HEARTBEATRESPONSE']._serialized_end=1368
-  _globals['_REPORTREQUEST']._serialized_start=1370
-  _globals['_REPORTREQUEST']._serialized_end=1437
-  _globals['_REPORTRESPONSE']._serialized_start=1439
-  _globals['_REPORTRESPONSE']._serialized_end=1475
-  _globals['_INSTRUMENTSERVICE']._serialized_start=1478
-  _globals['_INSTRUMENTSERVICE']._serialized_end=1831
+  _globals['_GRANT']._serialized_end=980
+  _globals['_GRANT_SETTINGSENTRY']._serialized_start=868
+  _globals['_GRANT_SETTINGSENTRY']._serialized_end=934
+  _globals['_GRANT_UNITSENTRY']._serialized_start=936
+  _globals['_GRANT_UNITSENTRY']._serialized_end=980
+  _globals['_TASK']._serialized_start=983
+  _globals['_TASK']._serialized_end=1257
+  _globals['_TASK_PARAMETERSENTRY']._serialized_start=1121
+  _globals['_TASK_PARAMETERSENTRY']._serialized_end=1189
+  _globals['_TASK_PREVIOUSENTRY']._serialized_start=1191
+  _globals['_TASK_PREVIOUSENTRY']._serialized_end=1257
+  _globals['_STARTREQUEST']._serialized_start=1259
+  _globals['_STARTREQUEST']._serialized_end=1306
+  _globals['_STARTRESPONSE']._serialized_start=1308
+  _globals['_STARTRESPONSE']._serialized_end=1323
+  _globals['_HEARTBEATREQUEST']._serialized_start=1326
+  _globals['_HEARTBEATREQUEST']._serialized_end=1463
+  _globals['_HEARTBEATREQUEST_RUNSENTRY']._serialized_start=1420
+  _globals['_HEARTBEATREQUEST_RUNSENTRY']._serialized_end=1463
+  _globals['_HEARTBEATRESPONSE']._serialized_start=1465
+  _globals['_HEARTBEATRESPONSE']._serialized_end=1500
+  _globals['_REPORTREQUEST']._serialized_start=1502
+  _globals['_REPORTREQUEST']._serialized_end=1587
+  _globals['_ATTACHREQUEST']._serialized_start=1589
+  _globals['_ATTACHREQUEST']._serialized_end=1668
+  _globals['_REPORTRESPONSE']._serialized_start=1670
+  _globals['_REPORTRESPONSE']._serialized_end=1706
+  _globals['_INSTRUMENTSERVICE']._serialized_start=1709
+  _globals['_INSTRUMENTSERVICE']._serialized_end=2127
 # @@protoc_insertion_point(module_scope)

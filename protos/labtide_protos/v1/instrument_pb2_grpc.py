@@ -54,6 +54,11 @@ class InstrumentServiceStub:
                 request_serializer=labtide__protos_dot_v1_dot_instrument__pb2.HeartbeatRequest.SerializeToString,
                 response_deserializer=labtide__protos_dot_v1_dot_instrument__pb2.HeartbeatResponse.FromString,
                 _registered_method=True)
+        self.Attach = channel.unary_unary(
+                '/labtide.v1.InstrumentService/Attach',
+                request_serializer=labtide__protos_dot_v1_dot_instrument__pb2.AttachRequest.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_instrument__pb2.ReportResponse.FromString,
+                _registered_method=True)
         self.Report = channel.unary_unary(
                 '/labtide.v1.InstrumentService/Report',
                 request_serializer=labtide__protos_dot_v1_dot_instrument__pb2.ReportRequest.SerializeToString,
@@ -94,6 +99,14 @@ class InstrumentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Attach(self, request, context):
+        """Stores a raw file with an experiment. Send it before the Report. It needs no connection, and a resend changes
+        nothing. INVALID_ARGUMENT means that this file can't be stored: report the result all the same.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Report(self, request, context):
         """Delivers a run's outcome, and frees its slot. It needs no connection, and a resend changes nothing. Success means
         that the report is in the journal, even if it was invalid or unrecognised.
@@ -124,6 +137,11 @@ def add_InstrumentServiceServicer_to_server(servicer, server):
                     servicer.Heartbeat,
                     request_deserializer=labtide__protos_dot_v1_dot_instrument__pb2.HeartbeatRequest.FromString,
                     response_serializer=labtide__protos_dot_v1_dot_instrument__pb2.HeartbeatResponse.SerializeToString,
+            ),
+            'Attach': grpc.unary_unary_rpc_method_handler(
+                    servicer.Attach,
+                    request_deserializer=labtide__protos_dot_v1_dot_instrument__pb2.AttachRequest.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_instrument__pb2.ReportResponse.SerializeToString,
             ),
             'Report': grpc.unary_unary_rpc_method_handler(
                     servicer.Report,
@@ -239,6 +257,33 @@ class InstrumentService:
             '/labtide.v1.InstrumentService/Heartbeat',
             labtide__protos_dot_v1_dot_instrument__pb2.HeartbeatRequest.SerializeToString,
             labtide__protos_dot_v1_dot_instrument__pb2.HeartbeatResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Attach(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.InstrumentService/Attach',
+            labtide__protos_dot_v1_dot_instrument__pb2.AttachRequest.SerializeToString,
+            labtide__protos_dot_v1_dot_instrument__pb2.ReportResponse.FromString,
             options,
             channel_credentials,
             insecure,

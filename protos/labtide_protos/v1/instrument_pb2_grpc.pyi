@@ -52,6 +52,10 @@ class InstrumentServiceStub:
     """
     Heartbeat: _grpc.UnaryUnaryMultiCallable[_instrument_pb2.HeartbeatRequest, _instrument_pb2.HeartbeatResponse]
     """Send one several times a lease. A run that isn't listed for a whole lease becomes unknown, until it is again."""
+    Attach: _grpc.UnaryUnaryMultiCallable[_instrument_pb2.AttachRequest, _instrument_pb2.ReportResponse]
+    """Stores a raw file with an experiment. Send it before the Report. It needs no connection, and a resend changes
+    nothing. INVALID_ARGUMENT means that this file can't be stored: report the result all the same.
+    """
     Report: _grpc.UnaryUnaryMultiCallable[_instrument_pb2.ReportRequest, _instrument_pb2.ReportResponse]
     """Delivers a run's outcome, and frees its slot. It needs no connection, and a resend changes nothing. Success means
     that the report is in the journal, even if it was invalid or unrecognised.
@@ -72,6 +76,10 @@ class InstrumentServiceAsyncStub(InstrumentServiceStub):
     """
     Heartbeat: _aio.UnaryUnaryMultiCallable[_instrument_pb2.HeartbeatRequest, _instrument_pb2.HeartbeatResponse]  # type: ignore[assignment]
     """Send one several times a lease. A run that isn't listed for a whole lease becomes unknown, until it is again."""
+    Attach: _aio.UnaryUnaryMultiCallable[_instrument_pb2.AttachRequest, _instrument_pb2.ReportResponse]  # type: ignore[assignment]
+    """Stores a raw file with an experiment. Send it before the Report. It needs no connection, and a resend changes
+    nothing. INVALID_ARGUMENT means that this file can't be stored: report the result all the same.
+    """
     Report: _aio.UnaryUnaryMultiCallable[_instrument_pb2.ReportRequest, _instrument_pb2.ReportResponse]  # type: ignore[assignment]
     """Delivers a run's outcome, and frees its slot. It needs no connection, and a resend changes nothing. Success means
     that the report is in the journal, even if it was invalid or unrecognised.
@@ -113,6 +121,16 @@ class InstrumentServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_instrument_pb2.HeartbeatResponse, _abc.Awaitable[_instrument_pb2.HeartbeatResponse]]:
         """Send one several times a lease. A run that isn't listed for a whole lease becomes unknown, until it is again."""
+
+    @_abc_1.abstractmethod
+    def Attach(
+        self,
+        request: _instrument_pb2.AttachRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_instrument_pb2.ReportResponse, _abc.Awaitable[_instrument_pb2.ReportResponse]]:
+        """Stores a raw file with an experiment. Send it before the Report. It needs no connection, and a resend changes
+        nothing. INVALID_ARGUMENT means that this file can't be stored: report the result all the same.
+        """
 
     @_abc_1.abstractmethod
     def Report(

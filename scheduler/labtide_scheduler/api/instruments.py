@@ -1,14 +1,17 @@
 """The gRPC service that controllers call."""
 
+import hashlib
 from typing import Any
 
 import msgspec
 
+from labtide_campaign.attachments import Attachment, check_attachment
 from labtide_campaign.equipment import Equipment
 from labtide_protos.convert import plain
 from labtide_protos.v1 import instrument_pb2 as pb
 from labtide_protos.v1.instrument_pb2_grpc import InstrumentServiceServicer
 from labtide_scheduler.api.calls import answers, read_outcome
+from labtide_scheduler.core import files
 from labtide_scheduler.core.sharing import units
 from labtide_scheduler.scheduler import Scheduler
 
@@ -37,6 +40,7 @@ class InstrumentService(InstrumentServiceServicer):
                 "settings": campaign.instrument and campaign.instrument.settings,
                 "units": units(campaign),
                 "plate": grant.experiments[0].plate,
+                "step": 1,
             }
         }
 
@@ -48,6 +52,14 @@ class InstrumentService(InstrumentServiceServicer):
     @answers(pb.HeartbeatResponse)
     async def Heartbeat(self, request: pb.HeartbeatRequest) -> Any:
         return {"cancel": await self._dispatcher.heartbeat(request.connection, request.runs)}
+
+    @answers(pb.ReportResponse)
+    async def Attach(self, request: pb.AttachRequest) -> Any:
+        check_attachment(request.name, len(content := request.content))
+        digest = hashlib.sha256(content).hexdigest()
+        file = Attachment(experiment=request.experiment, name=request.name, size=len(content), digest=digest)
+        await self._engine.execute(lambda lab, now: files.attach(lab, request.run, file, content, now))
+        return {"recognised": request.run in self._engine.lab.runs}
 
     @answers(pb.ReportResponse)
     async def Report(self, request: pb.ReportRequest) -> Any:

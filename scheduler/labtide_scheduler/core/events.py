@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from labtide_campaign.attachments import Attachment
 from labtide_campaign.equipment import Equipment
 from labtide_campaign.errors import InvalidInput
 from labtide_campaign.experiments import Conditions, Experiment, State
@@ -18,12 +19,30 @@ FORMAT = 1
 
 class _Event(Struct, tag=True, kw_only=True, omit_defaults=True):
     at: float
+    by: str = ""
+    """Who caused it. Empty if the scheduler did."""
 
 
 class Opened(_Event, kw_only=True):
     """The first event of every journal."""
 
     format: int
+
+
+class Restored(_Event, kw_only=True):
+    """What stands before this came from a backup."""
+
+
+class TokenIssued(_Event, kw_only=True):
+    name: str
+    role: str
+    digest: str
+
+
+class TokenRevoked(_Event, kw_only=True):
+    """Every token of that name."""
+
+    name: str
 
 
 class TableStored(_Event, kw_only=True):
@@ -184,10 +203,17 @@ class Stray(_Event, kw_only=True):
     outcomes: list[Outcome]
 
 
+class Attached(_Event, kw_only=True):
+    run: str
+    file: Attachment
+    content: bytes
+
+
 Event = (
-    Opened | TableStored | Defined | StatusSet | Planned | Withdrawn | Imported | Advised
+    Opened | Restored | TokenIssued | TokenRevoked
+    | TableStored | Defined | StatusSet | Planned | Withdrawn | Imported | Advised
     | Exchanged | Consulted | Written | Noted | NoteJudged | NotesRemoved
-    | Registered | Held | Started | Moved | Closed | Stray
+    | Registered | Held | Started | Moved | Closed | Stray | Attached
 )  # fmt: skip
 
 _decoder = msgspec.json.Decoder(list[Event])

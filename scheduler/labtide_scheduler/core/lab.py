@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from labtide_campaign.advice import Advice
+from labtide_campaign.attachments import Attachment
 from labtide_campaign.campaign import Campaign
 from labtide_campaign.equipment import Equipment
 from labtide_campaign.errors import InvalidInput, NotFound, suggest
@@ -54,6 +55,11 @@ class Lab:
         self.reports: dict[str, bool] = {}
         """The digest of every report, and whether it belonged to one of this lab's runs."""
         self.tables: dict[str, Table] = {}
+        self.files: dict[str, list[Attachment]] = {}
+        """By experiment."""
+        self.tokens: dict[str, ev.TokenIssued] = {}
+        """Those in force, by their digest."""
+        self.restored = False
         self.usage: dict[str | None, float] = {}
         """Seconds of instrument time, by owner."""
         self.notes: dict[str, Note] = {}
@@ -105,6 +111,14 @@ class Lab:
                 )
             case ev.Opened():
                 pass
+            case ev.Restored():
+                self.restored = True
+            case ev.TokenIssued():
+                self.tokens[event.digest] = event
+            case ev.TokenRevoked():
+                self.tokens = {key: token for key, token in self.tokens.items() if token.name != event.name}
+            case ev.Attached():
+                self.files.setdefault(event.file.experiment, []).append(event.file)
             case ev.TableStored():
                 self.tables[event.digest] = event.table
             case ev.Registered(equipment=equipment, connection=connection):

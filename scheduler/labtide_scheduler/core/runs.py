@@ -139,6 +139,8 @@ def settle(lab: Lab, outcome: ev.Outcome, now: float) -> list[ev.Event]:
     moved = judge(lab, experiment, outcome, now)
     if moved.state is not outcome.state:
         raise InvalidInput(f"experiment {experiment.id}: {moved.detail}")
+    if not experiment.instrument:
+        return [moved]
     run = next(run for run in lab.instruments[experiment.instrument].runs.values() if experiment.id in run.experiments)
     rest = any(lab.experiments[id].state is State.UNKNOWN for id in run.experiments if id != experiment.id)
     return [moved] if rest else [moved, ev.Closed(at=now, run=run.id)]
