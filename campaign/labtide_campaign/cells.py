@@ -1,10 +1,14 @@
 """Reads the cells of a table as numbers or as names, and refuses to guess."""
 
+import contextlib
 import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import date, time, timedelta
+from decimal import Decimal
+from functools import cache
 from typing import Any, Self
 
 from labtide_campaign.errors import InvalidInput
@@ -28,25 +32,46 @@ class Column:
     choices: Sequence[str] = ()
     unit: str = ""
     optional: bool = False
+    alias: str = ""
+    """Its heading in a table that has none of its own name."""
+
+
+class Percentage(float):
+    """A workbook's cell that holds 0.71 and shows 71%. Its value is what it shows."""
+
+    @classmethod
+    def of(cls, fraction: float) -> Self:
+        return cls(Decimal(repr(fraction)) * 100)
+
+    @staticmethod
+    @cache
+    def is_format(number_format: str) -> bool:
+        """A per cent sign that is quoted or escaped is only a label."""
+        return "%" in re.sub(r'"[^"]*"|[\\_*].', "", number_format)
+
+    def __str__(self) -> str:
+        return f"{self:.15g}%"
+
+
+def decimal_marks(cells: Iterable[Any], comma_likely: bool) -> str:
+    """A point, a comma, both, or empty if no cell shows which."""
+    written = [cell for cell in cells if isinstance(cell, str)]
+    if not comma_likely and not any("," in cell for cell in written):
+        return "."
+    marks = set()
+    for cell in written:
+        number = re.sub(r"\D+$", "", cell.strip()[:60]).replace("−", "-")
+        if not _EITHER.fullmatch(number) and (last := re.search(r"([.,])\d+(?:[eE][+-]?\d+)?$", number)):
+            marks.add(last[1] if number.count(last[1]) == 1 else {".": ",", ",": "."}[last[1]])
+    return "".join(sorted(marks))
 
 
 @dataclass(frozen=True)
 class NumberStyle:
-    """A table's decimal mark: a point, a comma, both, or empty if no cell shows which."""
+    """How a table writes its numbers."""
 
     decimal: str
-
-    @classmethod
-    def of(cls, cells: Iterable[Any]) -> Self:
-        written = [cell for cell in cells if isinstance(cell, str)]
-        if not any("," in cell for cell in written):
-            return cls(".")
-        marks = set()
-        for cell in written:
-            number = cell.strip("% ")
-            if not _EITHER.fullmatch(number) and (last := re.search(r"([.,])\d+(?:[eE][+-]?\d+)?$", number)):
-                marks.add(last[1] if number.count(last[1]) == 1 else {".": ",", ",": "."}[last[1]])
-        return cls("".join(sorted(marks)))
+    hides_percentages: bool = False
 
     def read(self, cell: str, unit: str) -> float:
         text = cell.replace("−", "-").removesuffix(unit).strip()
@@ -81,12 +106,17 @@ def _number_reader(unit: str, style: NumberStyle) -> Callable[[Any], float | Non
     def read(cell: Any) -> float | None:
         if cell is None or (isinstance(cell, str) and not cell.strip()):
             return None
+        if isinstance(cell, Percentage) and "%" not in unit:
+            raise ValueError("is a percentage, and the campaign's unit isn't %; format the cell as a number")
         try:
-            number = float(cell if style.decimal == "." or not isinstance(cell, str) else "x")
+            plain = style.decimal == "." and "_" not in cell if isinstance(cell, str) else not isinstance(cell, bool)
+            number = float(cell if plain else "x")
         except (TypeError, ValueError, OverflowError):
             number = style.read(str(cell).strip(), unit)
         if not math.isfinite(number):
             raise ValueError("is not a finite number")
+        if style.hides_percentages and "%" in unit and not isinstance(cell, str) and 0 < abs(number) <= 1:
+            raise ValueError(f"may be shown as {number:.0%}, which this format doesn't tell; save it as .xlsx or CSV")
         return number
 
     return read
@@ -94,23 +124,31 @@ def _number_reader(unit: str, style: NumberStyle) -> Callable[[Any], float | Non
 
 def _name_reader(choices: Sequence[str]) -> Callable[[Any], str | None]:
     listed = set(choices)
-    loosely: dict[str, list[str]] = {}
-    for choice in choices:
-        loosely.setdefault(_loose(choice), []).append(choice)
+    alike: dict[str | float, list[str]] = {}
+    for choice in choices:  # by loose spelling, and by the number that a spreadsheet would make of it
+        alike.setdefault(_loose(choice), []).append(choice)
+        with contextlib.suppress(ValueError):
+            alike.setdefault(float(choice), []).append(choice)
 
     def read(cell: Any) -> str | None:
-        text = "" if cell is None else f"{cell:.15g}" if isinstance(cell, float) else str(cell).strip()
+        if isinstance(cell, date | time | timedelta):
+            raise ValueError("is a date or a time; format the column as text, and type it again")
+        if type(cell) in (int, float):
+            if len(same := alike.get(cell, [])) > 1:
+                raise ValueError(f"is a number, and could be {' or '.join(map(repr, same))}; give it as text")
+            return same[0] if same else f"{cell:.15g}" if isinstance(cell, float) else str(cell)
+        text = "" if cell is None else str(cell).strip()
         if text in listed or not text:
             return text or None
         if text.startswith("'") and text[1:].startswith(FORMULA_STARTS):
             text = text[1:]
-        alike = loosely.get(_loose(text), [])
-        return alike[0] if len(alike) == 1 else text
+        same = alike.get(_loose(text), [])
+        return same[0] if len(same) == 1 else text
 
     return read
 
 
 def _loose(name: str) -> str:
-    if _RING.search(name):
+    if len(name) > 500 or _RING.search(name):
         return name
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())

@@ -1,21 +1,20 @@
 """Experiments as a table: one row each, with a column for every parameter and result."""
 
-import csv
-import io
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from labtide_campaign.cells import FORMULA_STARTS
+from labtide_campaign import table_writer
 from labtide_campaign.experiments import Experiment, State
-from labtide_campaign.files import write_whole
+
+_NO_EXPERIMENTS = ("campaign", "experiment", "state")
 
 
 def as_rows(experiments: Sequence[Experiment]) -> list[dict[str, Any]]:
     """Labtide's own columns give way to a parameter or result of the same name: `state` becomes `labtide_state`."""
-    parameters = dict.fromkeys((name for experiment in experiments for name in experiment.parameters), "")
-    results = dict.fromkeys((name for e in experiments for name in _valid(e) if name not in parameters), "")
+    parameters = dict.fromkeys(name for experiment in experiments for name in experiment.parameters)
+    results = dict.fromkeys(name for e in experiments for name in _valid(e) if name not in parameters)
     taken = {name.casefold() for name in (*parameters, *results)}
 
     def own(columns: dict[str, Any]) -> dict[str, Any]:
@@ -50,6 +49,7 @@ def _history(experiment: Experiment) -> dict[str, str]:
         "instrument": experiment.instrument,
         "plate": experiment.plate,
         "well": experiment.well,
+        "proposed": time(experiment.proposed_at),
         "started": time(experiment.started_at),
         "finished": time(experiment.finished_at),
         "detail": "; ".join(filter(None, [experiment.detail, *reported])),
@@ -57,16 +57,12 @@ def _history(experiment: Experiment) -> dict[str, str]:
 
 
 def as_csv(experiments: Sequence[Experiment]) -> str:
-    rows = as_rows(experiments)
-    text = io.StringIO()
-    lines = [rows[0] if rows else ("campaign", "experiment", "state"), *(row.values() for row in rows)]
-    csv.writer(text, lineterminator="\n").writerows([_as_text(cell) for cell in line] for line in lines)
-    return text.getvalue()
+    return table_writer.as_csv(as_rows(experiments), _NO_EXPERIMENTS)
 
 
-def write_csv(experiments: Sequence[Experiment], path: Path) -> None:
-    write_whole(path, as_csv(experiments).encode())
+def write_export(experiments: Sequence[Experiment], path: Path) -> None:
+    """As CSV, TSV, Excel or JSON, by the file's suffix."""
+    table_writer.write_table(path, as_rows(experiments), _NO_EXPERIMENTS)
 
 
-def _as_text(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+write_csv = write_export

@@ -9,9 +9,13 @@ import numpy as np
 from labtide_campaign.axis import Axis
 from labtide_campaign.cells import Column
 from labtide_campaign.errors import InvalidInput, suggest
+from labtide_campaign.experiments import State
 from labtide_campaign.goals import Objective
 from labtide_campaign.parameters import Parameter
 from labtide_campaign.tables import Sheet, Table, from_memory, read_table
+
+STATE, EXPERIMENT, DETAIL = "labtide_state", "labtide_experiment", "labtide_detail"
+"""The columns of an export that an import reads besides the campaign's own."""
 
 
 def columns_of(
@@ -23,7 +27,19 @@ def columns_of(
     }
     if label:
         columns[label] = Column(text=True)
-    return columns | {name: Column(unit=objective.unit) for name, objective in objectives.items()}
+    if not objectives:
+        return columns
+    columns |= {name: Column(unit=objective.unit) for name, objective in objectives.items()}
+    taken = {name.casefold() for name in columns}
+    aliases = {name: name.removeprefix("labtide_") for name in (STATE, EXPERIMENT, DETAIL)}
+    return columns | {
+        name: Column(text=True, optional=True, alias="" if alias in taken else alias) for name, alias in aliases.items()
+    }
+
+
+def is_infeasible(row: Mapping[str, Any]) -> bool:
+    """Whether a row's state says that its conditions don't work."""
+    return str(row.get(STATE)).casefold() == State.INFEASIBLE
 
 
 def candidate_table(sheet: Sheet, parameters: Mapping[str, Parameter], label: str | None) -> Table:
@@ -45,26 +61,27 @@ def candidate_table(sheet: Sheet, parameters: Mapping[str, Parameter], label: st
 
 
 def results_table(
-    sheet: Sheet, parameters: Mapping[str, Parameter], label: str | None, objectives: Mapping[str, Objective]
+    sheet: Sheet,
+    parameters: Mapping[str, Parameter],
+    label: str | None,
+    objectives: Mapping[str, Objective],
+    infeasible: bool = False,
 ) -> Table:
-    """The rows that have been run. They may lie outside today's ranges and choices."""
-    sheet = measured(sheet, objectives)
-    refuse_blanks(sheet, [*parameters, *filter(None, [label]), *objectives])
-    return sheet.table
+    """The rows that have results and, if asked for, those marked infeasible. They may lie outside today's space."""
+    rows = sheet.rows()
+    measured = {at for at, row in enumerate(rows) if any(row[name] is not None for name in objectives)}
+    failed = {at for at, row in enumerate(rows) if infeasible and is_infeasible(row)}
+    refuse_blanks(sheet.only(sorted(measured)), objectives)
+    sheet = sheet.only(sorted(measured | failed))
+    refuse_blanks(sheet, [*parameters, *filter(None, [label])])
+    unused = (EXPERIMENT,) if failed else (EXPERIMENT, STATE, DETAIL)
+    return {name: column for name, column in sheet.table.items() if name not in unused}
 
 
 def result_rows(source: Any, columns: Mapping[str, Column]) -> tuple[list[dict[str, Any]], Sequence[int]]:
     """The rows of a file or of a list, and the line on which each stands."""
     sheet = read_table(Path(source), columns) if isinstance(source, str | Path) else from_memory(source, columns)
     return sheet.rows(), sheet.lines
-
-
-def measured(sheet: Sheet, results: Iterable[str]) -> Sheet:
-    """Without the rows whose results are all blank."""
-    columns = [sheet.table[name] for name in results]
-    rows = [row for row in range(len(sheet.lines)) if any(column[row] is not None for column in columns)]
-    table = {name: [column[row] for row in rows] for name, column in sheet.table.items()}
-    return Sheet(table, sheet.source, [sheet.lines[row] for row in rows])
 
 
 def refuse_blanks(sheet: Sheet, names: Iterable[str]) -> None:

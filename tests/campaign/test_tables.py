@@ -1,13 +1,16 @@
 import csv
+import datetime
+import io
+import random
+import zipfile
 from pathlib import Path
 
 import openpyxl
 import pytest
 
-from labtide import InvalidInput, Optimizer
 from labtide_campaign.cells import Column
+from labtide_campaign.errors import InvalidInput
 from labtide_campaign.tables import read_table
-from tests.support.campaigns import campaign, drive
 
 COLUMNS = {
     "solvent": Column(text=True, choices=["THF", "Öl"]),
@@ -31,6 +34,7 @@ def read(text, encoding="utf-8", columns=COLUMNS):
         "solvent\ttemperature\tyield\nTHF\t40.5\t1,250\nÖl\t-5\n",
         "Screen of 3 May, second try\n\n Solvent , TEMPERATURE [°C] ,Yield (%)\nthf , 40.5,1250 %\n\nöl,-5, \n",
         ',Expected yield,yield,temperature,notes,solvent\n0,9,1250,"40,5","a, b\nc",THF\n1,9,,-5,,Öl\n',
+        "solvent|Temperature / °C|yield %\rTHF|40.5|1250\rÖl|-5|\r",
         "sep=;\nsolvent;temperature;yield\nTHF;4.05E+01;1 250\nsolvent;temperature;yield\nÖl;-5;\n",
     ],
 )
@@ -49,6 +53,11 @@ def test_a_table_as_labs_save_it_gives_the_clean_result(text, encoding):
         ("solvent,temperature [K],yield\nTHF,300,5\n", "row 1: temperature is in K here, but in °C in the campaign"),
         ("solvent,temperature,yield,Yield\nTHF,40,5,6\n", "row 1: 2 columns could be 'yield'"),
         ("solvent,temprature,yield\nTHF,40,5\n", "row 1: there is no column 'temperature'; did you mean 'temprature'?"),
+        ("solvent;temperature;yield\nTHF;40;1.250\n", "row 2, column yield: '1.250' could be a fraction or thousands"),
+        ("solvent,temperature,yield,notes\nTHF,40,5,\nTHF,40,5,12,\n", "row 3: it has more cells than the header"),
+        ('solvent,temperature,yield,notes\nTHF,40,5,"\nTHF,50,6,"\n', "row 2: a quote is left open"),
+        ('solvent,temperature,yield,notes\nTHF,40,5,"old\nTHF,50,6,\n', "row 2: a quote is left open"),
+        ("run,solvent,temperature,yield\n1,THF,40,5\nMean,THF,40,5\n", "row 3: 'Mean' looks like a summary"),
         ("", "row 1: there is no column 'solvent'"),
     ],
 )
@@ -72,27 +81,108 @@ def test_letter_case_never_turns_one_molecule_into_another():
     assert read("s\nc1ccccc1\n", columns={"s": Column(text=True, choices=["C1CCCCC1"])}) == [{"s": "c1ccccc1"}]
 
 
-def test_an_export_keeps_text_as_text_and_imports_again_unchanged():
-    space = campaign(
-        {"state": {"choices": ["None", "NA", "no", "01", "1", "=1+1", "-", 'a,"b"']}, "t": {"range": [-9, -1]}}
+def workbook(*cells, columns=COLUMNS, number_format="General"):
+    book = openpyxl.Workbook()
+    book.active.append(list(columns))
+    book.active.append(cells)
+    book.active.cell(2, len(cells)).number_format = number_format
+    book.save("t.xlsx")
+    return list(read_table(Path("t.xlsx"), columns).rows()[0].values())
+
+
+@pytest.mark.parametrize(("held", "number_format"), [(0.713, "0%"), (0.713, "0.0 %"), (71.3, '0.0"%"'), (71.3, r"0\%")])
+def test_a_workbooks_percentage_is_read_as_it_is_shown(held, number_format):
+    assert workbook("THF", 40, held, number_format=number_format) == ["THF", 40, 71.3]
+
+
+@pytest.mark.parametrize(
+    ("cell", "column", "number_format", "cause"),
+    [
+        (0.71, Column(), "0%", "'71%' is a percentage, and the campaign's unit isn't %"),
+        ("#DIV/0!", Column(), "General", "'#DIV/0!' is not a number"),
+        (True, Column(), "General", "'True' is not a number"),
+        (datetime.date(2024, 5, 1), Column(), "d.m", "is not a number"),
+        (datetime.date(2024, 1, 2), Column(text=True), "d-m", "is a date or a time"),
+        (1, Column(text=True, choices=["01", "1"]), "General", "could be '01' or '1'"),
+    ],
+)
+def test_a_cell_that_a_spreadsheet_has_changed_is_refused(cell, column, number_format, cause):
+    with pytest.raises(InvalidInput, match=r"t.xlsx \(sheet Sheet\): row 2, column a: ") as error:
+        workbook(cell, columns={"a": column}, number_format=number_format)
+    assert cause in str(error.value)
+
+
+def test_a_choice_that_a_spreadsheet_made_a_number_is_found_again():
+    assert workbook(7, columns={"vial": Column(text=True, choices=["007", "008"])}) == ["007"]
+
+
+def ods(fraction):
+    cell = '<table:table-cell office:value-type="{}" office:{}="{}"/>'.format
+    rows = [cell("string", "string-value", "yield"), cell("percentage" if fraction < 1 else "float", "value", fraction)]
+    with zipfile.ZipFile("t.ods", "w") as file:
+        file.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        file.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        table = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+        file.writestr("content.xml", f'<table:table table:name="s">{table}</table:table>')
+    return read_table(Path("t.ods"), {"yield": COLUMNS["yield"]}).rows()
+
+
+def test_a_workbook_whose_formats_are_unknown_is_refused_where_they_matter():
+    assert ods(71) == [{"yield": 71}]
+    with pytest.raises(InvalidInput, match="may be shown as 71%"):
+        ods(0.71)
+
+
+def test_a_file_is_known_by_its_content_and_a_damaged_one_is_named():
+    Path("t.xls").write_text("solvent\ttemperature\tyield\nTHF\t40.5\t1250\n")
+    assert read_table(Path("t.xls"), COLUMNS).rows() == CLEAN[:1]
+    workbook("THF", 40, 5)
+    Path("t.xlsx").write_bytes(Path("t.xlsx").read_bytes()[:900])
+    with pytest.raises(InvalidInput, match="not a readable workbook"):
+        read_table(Path("t.xlsx"), COLUMNS)
+
+
+def saved_somehow(rows, rng):
+    """The rows as a file, with a random pick of the ways in which labs save them."""
+    separator, comma, grouped = rng.choice(",;\t"), rng.random() < 0.5, rng.random() < 0.3
+    case, padding = rng.choice([str, str.upper, str.lower, str.title]), rng.choice(["", "", " ", "  "])
+    names = rng.sample([*COLUMNS, "", "notes", "Expected yield"], 6)
+
+    def shown(value):
+        if not isinstance(value, float):
+            return case(value or "")
+        text = f"{value:{',' * grouped}.12g}"
+        return text.translate(str.maketrans(".,", ",.")) if comma else text
+
+    units = {name: f" [{column.unit}]" for name, column in COLUMNS.items() if column.unit and rng.random() < 0.3}
+    lines = rng.choice([[], [["Yield screen, second try"]], [["solvent", "THF"], []]])
+    lines.append([case(name) + units.get(name, "") for name in names])
+    for number, row in enumerate(rows):
+        others = {"": str(number), "notes": rng.choice(["", "cloudy; 2,5 h", 'a "long"\nnote']), "Expected yield": 9.5}
+        lines.append([shown((others | row)[name]) for name in names])
+        lines += rng.choice([[], [], [[]], [[""] * 6]])
+    text, tail = io.StringIO(), rng.choice([[], [""]])
+    csv.writer(text, delimiter=separator, lineterminator=rng.choice(["\n", "\r\n"])).writerows(
+        [padding + cell + padding for cell in line] + tail for line in lines
     )
-    first, second = Optimizer(space), Optimizer(space)
-    done = drive(first, lambda p: {"result": p["t"] / 3, "remark": "@cmd"}, 1, 16)
-    first.export("out.csv")
-    with Path("out.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    assert {row["state"] for row in rows} == {"None", "NA", "no", "01", "1", "'=1+1", "'-", 'a,"b"'}
-    assert {(row["labtide_state"], row["remark"], row["t"][0]) for row in rows} == {("completed", "'@cmd", "-")}
-    second.import_results("out.csv")
-    assert [(e.parameters, e.results) for e in second.experiments] == [(e.parameters, e.results) for e in done]
-    assert {verdict.outcome for verdict in first.import_results("out.csv")} == {"skipped"}
+    return text.getvalue(), rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 
 
-def test_a_retracted_result_is_exported_as_a_remark_and_never_imported_again():
-    first, second = Optimizer(campaign()), Optimizer(campaign())
-    kept, wrong = drive(first, lambda p: {"result": 72}, 2)
-    first.retract(wrong, "wrong vial")
-    first.export("out.csv")
-    assert Path("out.csv").read_text().endswith("wrong vial; reported result 72.0\n")
-    second.import_results("out.csv")
-    assert [e.parameters for e in second.experiments] == [kept.parameters]
+def test_however_a_table_is_saved_it_gives_the_clean_result_or_names_the_doubt():
+    rng, doubted = random.Random(0), 0
+
+    def number():
+        return float(round(rng.uniform(-1, 1) * 10 ** rng.randint(0, 7), rng.randint(0, 4)))
+
+    for _ in range(600):
+        rows = [
+            {"solvent": rng.choice(["THF", "Öl"]), "temperature": number(), "yield": rng.choice([None, number()])}
+            for _ in range(rng.randint(1, 5))
+        ]
+        text, encoding = saved_somehow(rows, rng)
+        try:
+            assert read(text, encoding) == rows, text
+        except InvalidInput as error:
+            assert "could be a fraction or thousands" in str(error), text
+            doubted += 1
+    assert doubted < 30

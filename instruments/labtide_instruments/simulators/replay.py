@@ -9,7 +9,7 @@ from labtide_campaign.campaign import Campaign
 from labtide_campaign.errors import InvalidInput
 from labtide_campaign.sheets import results_table
 from labtide_campaign.tables import read_table, rows_of
-from labtide_instruments.instrument import Experiment, Fault
+from labtide_instruments.instrument import Experiment, Fault, Infeasible
 from labtide_instruments.simulators.simulator import Simulator
 
 
@@ -22,7 +22,7 @@ class Replay(Simulator):
         super().__init__(**options)
         campaign = campaign if isinstance(campaign, Campaign) else Campaign.load(campaign)
         sheet = read_table(Path(table), campaign.result_columns)
-        whole = results_table(sheet, campaign.parameters, campaign.label, campaign.objectives)
+        whole = results_table(sheet, campaign.parameters, campaign.label, campaign.objectives, infeasible=True)
         inside = campaign.rows_inside(whole)
         self._names, results = list(campaign.space.axes), [name for name in campaign.goals.names if name in inside]
         repeats: dict[tuple[object, ...], list[dict[str, Any]]] = {}
@@ -46,6 +46,8 @@ class Replay(Simulator):
     def measure(self, experiment: Experiment) -> dict[str, float]:
         if (answer := self._answers.get(_key(map(experiment.parameters.get, self._names)))) is None:
             raise Fault("the table has no row with these conditions")
+        if not answer:
+            raise Infeasible("the table marks these conditions infeasible")
         return answer
 
 

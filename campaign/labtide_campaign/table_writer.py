@@ -1,0 +1,91 @@
+"""The one writer of tables: CSV, TSV, Excel and JSON. Numbers keep every digit, and text never becomes a formula."""
+
+import csv
+import io
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from labtide_campaign.cells import FORMULA_STARTS
+from labtide_campaign.errors import InvalidInput
+from labtide_campaign.files import write_whole
+from labtide_campaign.text import printable
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".json")
+
+Rows = Sequence[Mapping[str, Any]]
+"""None is a blank cell."""
+
+
+def write_table(path: Path, rows: Rows, names: Sequence[str] = ()) -> None:
+    """In the format that the suffix names, and in one step. `names` heads a table that has no rows."""
+    check_writable(path)
+    match path.suffix.lower():
+        case ".xlsx":
+            content = _as_workbook(_lines(rows, names))
+        case ".json":
+            content = ("[" + ",\n ".join(json.dumps(row, ensure_ascii=False) for row in rows) + "]\n").encode()
+        case suffix:
+            text = as_csv(rows, names, "," if suffix == ".csv" else "\t")
+            content = text.encode("ascii" if text.isascii() else "utf-8-sig")  # Excel knows UTF-8 only by its mark
+    write_whole(path, content)
+
+
+def check_writable(path: Path) -> None:
+    """Refuse a name that `write_table` can't use, before the work that is to go there."""
+    if path.suffix.lower() not in SUFFIXES:
+        raise InvalidInput(f"{path}: a table's name must end in one of {', '.join(SUFFIXES)}")
+    if not path.parent.is_dir():
+        raise InvalidInput(f"{path}: can't be written: there is no folder {path.parent}")
+
+
+def as_csv(rows: Rows, names: Sequence[str] = (), separator: str = ",") -> str:
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(
+        [f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell for cell in line]
+        for line in _lines(rows, names)
+    )
+    return text.getvalue()
+
+
+def _lines(rows: Rows, names: Sequence[str]) -> list[list[Any]]:
+    """The header and the rows, each on one line and free of control characters."""
+    header = list(dict.fromkeys(name for row in rows for name in row) or names)
+    return [
+        [printable(cell).strip() if isinstance(cell, str) and not cell.isprintable() else cell for cell in line]
+        for line in (header, *(map(row.get, header) for row in rows))
+    ]
+
+
+def _as_workbook(lines: list[list[Any]]) -> bytes:
+    from openpyxl import Workbook  # slow to import
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.styles import Font
+    from openpyxl.utils import get_column_letter
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("experiments")
+    sheet.freeze_panes = "A2"
+    for number, column in enumerate(zip(*lines[:50], strict=True), 1):
+        sheet.column_dimensions[get_column_letter(number)].width = min(max(10, *(len(str(c)) + 2 for c in column)), 32)
+
+    def typed(text: str, kind: str) -> Any:
+        cell = WriteOnlyCell(sheet, text)
+        cell.data_type = kind
+        return cell
+
+    def exact(value: Any) -> Any:
+        """Left alone, openpyxl rounds to 16 digits, and takes `=1` for a formula and `#N/A` for an error."""
+        if isinstance(value, float):
+            return typed(repr(float(value)), "n")
+        return typed(value, "s") if isinstance(value, str) and value.startswith(("=", "#")) else value
+
+    header = [typed(name, "s") for name in lines[0]]
+    for cell in header:
+        cell.font = Font(bold=True)
+    sheet.append(header)
+    for line in lines[1:]:
+        sheet.append([None if value == "" else exact(value) for value in line])
+    book.save(content := io.BytesIO())
+    return content.getvalue()
