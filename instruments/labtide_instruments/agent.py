@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import sqlite3
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,7 @@ from labtide_instruments.instrument import Fault, Instrument, equipment_of
 from labtide_instruments.ledger import Entry, Ledger
 from labtide_instruments.link import Link
 from labtide_protos.convert import to_message
+from labtide_protos.route import Credentials, Route
 from labtide_protos.v1 import instrument_pb2 as pb
 
 log = logging.getLogger("labtide.instrument")
@@ -25,12 +27,16 @@ _CLAIM_SECONDS = 20
 class Agent:
     """Without `scheduler`, it follows that of the lab in `home`. Its own record is kept in `home` either way."""
 
-    def __init__(self, instrument: Instrument, scheduler: str | None = None, home: str | Path | None = None) -> None:
+    def __init__(
+        self,
+        instrument: Instrument,
+        scheduler: str | Sequence[str] | None = None,
+        home: str | Path | None = None,
+        credentials: Credentials | str | Path | None = None,
+    ) -> None:
         self.instrument, self.equipment = instrument, equipment_of(instrument)
         self._home = Home.at(home)
-        self._link = Link(
-            lambda: scheduler or self._home.address(), f"at {scheduler}" if scheduler else f"of {self._home.path}"
-        )
+        self._link = Link(Route(scheduler, credentials, home))
         self._jobs: dict[str, Job] = {}
         """From the start of a run until its report is acknowledged."""
         self._work: set[asyncio.Task[None]] = set()

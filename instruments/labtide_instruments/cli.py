@@ -19,9 +19,15 @@ from labtide_instruments.instrument import Instrument
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("driver")
 @click.option(
-    "--scheduler", metavar="HOST:PORT", envvar="LABTIDE_SCHEDULER", help="Default: the lab in the home folder."
+    "--scheduler", metavar="HOST:PORT[,…]", envvar="LABTIDE_SCHEDULER", help="Default: the lab in the home folder."
 )
 @click.option("--home", type=click.Path(path_type=Path), help="Default: $LABTIDE_HOME or ./.labtide.")
+@click.option(
+    "--credentials",
+    type=click.Path(path_type=Path),
+    envvar="LABTIDE_CREDENTIALS",
+    help="A file from `labtide credentials`, for a lab on another computer.",
+)
 @click.option("--name", help="The instrument's name in the lab.")
 @click.option("--kind", help="Its kind, if not the driver's own.")
 @click.option("--slots", type=click.IntRange(min=1), help="How many runs it can do at once.")
@@ -29,14 +35,19 @@ from labtide_instruments.instrument import Instrument
     "--set", "arguments", multiple=True, metavar="KEY=VALUE", help="An argument for the driver's constructor."
 )
 def main(
-    driver: str, scheduler: str | None, home: Path | None, arguments: tuple[str, ...], **overrides: object
+    driver: str,
+    scheduler: str | None,
+    home: Path | None,
+    credentials: Path | None,
+    arguments: tuple[str, ...],
+    **overrides: object,
 ) -> None:
     """Connect DRIVER, written module:Class, to a lab. It waits for a scheduler that is away."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     try:
         instrument = _load(driver, arguments)
         vars(instrument).update({key: value for key, value in overrides.items() if value is not None})
-        asyncio.run(_serve(Agent(instrument, scheduler, home)))
+        asyncio.run(_serve(Agent(instrument, scheduler, home, credentials)))
     except asyncio.CancelledError:
         sys.exit(1)
     except LabtideError as error:

@@ -122,7 +122,7 @@ def test_an_agent_that_dies_after_dosing_never_doses_again(lab, home):
         until(doses)
         first.kill()
     Path("slow").unlink()
-    with dispenser("--home", home, "--scheduler", lab.host.address):
+    with dispenser("--home", home, "--scheduler", lab.host.address, "--credentials", lab.credentials):
         until(lambda: lab.view().needs_operator)
         assert [e.id for e in lab.client.status().unknown] == doses()
         lab.client.settle(doses()[0], "completed", {"result": 0.5})
@@ -164,7 +164,7 @@ def test_of_two_agents_with_one_name_the_first_delivers_and_stops(lab):
         until(doses)
         with dispenser() as same_disk:
             assert (same_disk.wait(), "running already" in same_disk.output) == (1, True)
-        with dispenser("--home", "twin", "--scheduler", lab.host.address) as twin:
+        with dispenser("--home", "twin", "--scheduler", lab.host.address, "--credentials", lab.credentials) as twin:
             twin.said("is connected")
             Path("slow").unlink()
             assert [(e.id, e.state) for e in lab.finish()] == [(id, "completed") for id in doses()]
