@@ -1,6 +1,7 @@
 """The folder that holds a lab's state, and through which local programs find its scheduler."""
 
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -21,6 +22,9 @@ class Home:
         try:
             for folder in (self.path, self.path / name):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                found = folder.stat()
+                if sys.platform != "win32" and (found.st_mode & 0o002 or found.st_uid not in (0, os.getuid())):
+                    raise InvalidInput(f"{folder} can't be a lab's home: another user could change what it holds")
         except OSError as error:
             raise InvalidInput(f"{self.path} can't be a lab's home: {error.strerror}") from None
         return self.path / name
@@ -28,6 +32,11 @@ class Home:
     @property
     def journal_file(self) -> Path:
         return self.path / "journal.sqlite"
+
+    @property
+    def store_file(self) -> Path:
+        """It names the Redis that holds the journal, if one does."""
+        return self.path / "store"
 
     @property
     def address_file(self) -> Path:

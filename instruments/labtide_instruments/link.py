@@ -16,10 +16,7 @@ log = logging.getLogger("labtide.instrument")
 
 
 class Link:
-    def __init__(self, route: Route, _: str = "") -> None:  # TRANSITION
-        if callable(find := route):  # TRANSITION
-            route = Route()  # TRANSITION
-            route.find = lambda: Credentials("none", "", (find() or "127.0.0.1:0",))  # TRANSITION
+    def __init__(self, route: Route) -> None:
         self._route = route
         self._found: Credentials | None = None
         self._lines: dict[str, tuple[grpc.aio.Channel, InstrumentServiceStub]] = {}
@@ -69,5 +66,5 @@ class Link:
             # Old channels are left to the collector: closing one would cancel other tasks' calls, not fail them.
             self._found, self._lines = found, {}
             for address in found.addresses:
-                channel = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)  # TRANSITION
+                channel = grpc.aio.secure_channel(address, found.for_channel(), CHANNEL_OPTIONS)
                 self._lines[address] = channel, InstrumentServiceStub(channel)

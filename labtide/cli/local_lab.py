@@ -1,12 +1,14 @@
 """A scheduler, its Ray and its simulated instruments, for as long as one command runs."""
 
 import contextlib
+import itertools
 import logging
 import math
 import signal
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 
 from labtide.cli.show import Detailed, follow, say, show
@@ -14,13 +16,14 @@ from labtide.client import Client
 from labtide_campaign.campaign import Campaign
 from labtide_campaign.errors import LabtideError, Unavailable
 from labtide_campaign.experiments import Experiment
-from labtide_campaign.export import write_csv
+from labtide_campaign.export import write_export
 from labtide_campaign.home import Home
 from labtide_campaign.views import LabView
 from labtide_instruments import Agent, Instrument
 from labtide_instruments.simulators import Replay
-from labtide_scheduler.host import Host, Settings
-from labtide_scheduler.ray_session import ray_session
+from labtide_scheduler.crew import Crew
+from labtide_scheduler.host import Host, Settings, take_over
+from labtide_scheduler.journal import Deposed, InUse
 from labtide_workers.advice.queries import Endpoint
 
 _STUCK = 5.0
@@ -32,6 +35,7 @@ class LocalLab:
     endpoint: Endpoint | None
     home: Path | None
     store: str | None
+    listen: IPv4Address | IPv6Address
     port: int
     http_port: int
     device: str
@@ -40,22 +44,30 @@ class LocalLab:
     lease: float
 
     def serve(self) -> None:
-        with contextlib.suppress(KeyboardInterrupt), self._hosted() as host, self._working(host):
-            say("Ready. Stop with Ctrl-C.")
-            while True:
-                host.wait(0.2)
+        with contextlib.suppress(KeyboardInterrupt), self._crew() as crew:
+            for term in itertools.count():
+                try:
+                    with self._hosted(crew, led_before=term > 0) as host, crew.working_for(host):
+                        say("Ready. Stop with Ctrl-C.")
+                        while True:
+                            crew.wait(0.2)
+                except Deposed as error:
+                    say(f"No longer in charge: {error}.")
+                    time.sleep(1)  # the other may be waiting for the lock
 
     def run(
         self, campaigns: Sequence[Campaign], simulators: Sequence[Instrument], export: Path | None = None
     ) -> list[Experiment]:
         names = [campaign.name for campaign in campaigns]
         try:
-            with self._hosted() as host, Client(host.address) as client:
+            with self._crew() as crew, self._hosted(crew) as host, Client(credentials=host.credentials) as client:
                 if not all([client.submit(campaign).ended for campaign in campaigns]):  # noqa: C419 - all must be sent
-                    with self._working(host):
+                    with crew.working_for(host):
                         for simulator in simulators:
-                            host.spawn(Agent(simulator, host.address, host.settings.home.path).serve())
-                        view = follow(_until_ended_or_stuck(host, client, names))
+                            host.spawn(
+                                Agent(simulator, home=host.settings.home.path, credentials=host.credentials).serve()
+                            )
+                        view = follow(_until_ended_or_stuck(crew, client, names))
                 else:
                     view = client.status(*names)
                 experiments = [experiment for name in dict.fromkeys(names) for experiment in client.experiments(name)]
@@ -63,48 +75,45 @@ class LocalLab:
             raise LabtideError("interrupted; nothing is lost, and running the same command again resumes") from None
         show(Detailed(view))
         if export:
-            write_csv(experiments, export)
+            write_export(experiments, export)
             say("", f"Wrote {len(experiments)} experiments to {export}")
         if stuck := [f"{campaign.name}: {campaign.reason}" for campaign in view.campaigns if not campaign.ended]:
             raise LabtideError("\n".join(["only an operator can help; afterwards, run this again", *stuck]))
         return experiments
 
-    @contextlib.contextmanager
-    def _hosted(self) -> Iterator[Host]:
-        endpoint, home = self.endpoint, Home.at(self.home)
+    def _crew(self) -> contextlib.closing[Crew]:
         logging.basicConfig(level=logging.WARNING, format="%(message)s")
         for name in ("SIGTERM", "SIGHUP"):
-            if (
-                hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is not signal.SIG_IGN
-            ):  # as under nohup
+            if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is not signal.SIG_IGN:  # as by nohup
                 signal.signal(getattr(signal, name), signal.default_int_handler)
-        with Host(Settings(home, self.store, self.port, self.http_port, self.lease)) as host:
+        return contextlib.closing(
+            Crew(Home.at(self.home), self.ray_address, self.endpoint, self.device, self.planners, say)
+        )
+
+    @contextlib.contextmanager
+    def _hosted(self, crew: Crew, led_before: bool = False) -> Iterator[Host]:
+        endpoint, home = self.endpoint, Home.at(self.home)
+        settings = Settings(home, self.store, self.port, self.http_port, self.lease, str(self.listen))
+        with contextlib.ExitStack() as stack:
+            try:
+                host = stack.enter_context(Host(settings))
+            except (InUse, Unavailable) as error:
+                if not led_before and not (self.store and isinstance(error, InUse)):
+                    raise
+                say(f"Standing by: {error}.")
+                crew.warm_up()
+                say("Ready to take over.")
+                host = take_over(settings, stack)
             say(f"Lab:           {home.path}")
-            say(f"Scheduler:     {host.address}")
+            beyond = "" if self.listen.is_loopback else f", listening on {self.listen}"
+            say(f"Scheduler:     {host.address}{beyond}")
             say(f"Metrics:       {host.metrics_url}")
             model = f"{endpoint.model} at {endpoint.url}" if endpoint else "none in use (name one with --llm-model)"
             say(f"LLM:           {model}")
             yield host
 
-    @contextlib.contextmanager
-    def _working(self, host: Host) -> Iterator[None]:
-        with ray_session(host.settings.home, self.ray_address) as session:
-            from labtide_scheduler.ray_workers import RayWorkers  # only now, once Ray's environment is set
 
-            say(
-                f"Ray dashboard: {session.dashboard}"
-                + (f" (token in {session.token_file})" if session.token_file else "")
-            )
-            workers = RayWorkers(self.endpoint, self.device, self.planners)
-            say(
-                f"Planners:      {', '.join(f'planner-{n} on {device}' for n, device in enumerate(workers.devices))}",
-                "",
-            )
-            with host.running(host.scheduler.work_with(workers)):
-                yield
-
-
-def _until_ended_or_stuck(host: Host, client: Client, names: Sequence[str]) -> Iterator[LabView]:
+def _until_ended_or_stuck(crew: Crew, client: Client, names: Sequence[str]) -> Iterator[LabView]:
     stuck_since = math.inf
     while time.monotonic() - stuck_since < _STUCK:
         with contextlib.suppress(Unavailable):  # the journal is away, and the scheduler is trying again
@@ -114,7 +123,7 @@ def _until_ended_or_stuck(host: Host, client: Client, names: Sequence[str]) -> I
                 return
             stuck = all(campaign.needs_operator for campaign in unfinished)
             stuck_since = min(stuck_since, time.monotonic()) if stuck else math.inf
-        host.wait(0.25)
+        crew.wait(0.25)
 
 
 def replayed(campaign: Campaign, table: Path) -> tuple[Campaign, Replay]:

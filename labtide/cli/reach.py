@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from labtide_campaign.errors import InvalidInput, Unavailable
-from labtide_campaign.home import Home
 
 if TYPE_CHECKING:
     from labtide.client import Client
+    from labtide_protos.route import Route
 
 home_option = click.option(
     "--home", type=click.Path(path_type=Path), help="The lab's folder. Default: $LABTIDE_HOME or ./.labtide."
@@ -22,6 +22,7 @@ store_option = click.option(
     "--store", envvar="LABTIDE_STORE", metavar="URL", help="Keep the journal in Redis, not in SQLite."
 )
 
+PORT = 7464
 _STARTING = 4.0
 """Seconds to wait for a scheduler that may have just been started."""
 
@@ -36,20 +37,29 @@ def client_command(
         @home_option
         @store_option
         @click.option(
-            "--scheduler", envvar="LABTIDE_SCHEDULER", metavar="HOST:PORT", help="Default: that of the home folder."
+            "--scheduler", envvar="LABTIDE_SCHEDULER", metavar="HOST:PORT[,…]", help="Default: the home folder's."
+        )
+        @click.option(
+            "--credentials",
+            envvar="LABTIDE_CREDENTIALS",
+            type=click.Path(dir_okay=False, path_type=Path),
+            help="A file from `labtide credentials`, for a lab that isn't your own.",
         )
         @click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
         @functools.wraps(function)
         def command(
-            home: Path | None, store: str | None, scheduler: str | None, as_json: bool, **arguments: Any
+            home: Path | None,
+            store: str | None,
+            scheduler: str | None,
+            credentials: Path | None,
+            as_json: bool,
+            **arguments: Any,
         ) -> None:
             from labtide.cli.show import show
+            from labtide_protos.route import Route
 
-            click.get_current_context().meta["json"] = as_json
-            if may_found_lab and not (scheduler or store):
-                Home.at(home).folder()
-                Home.at(home).journal_file.touch()
-            with _reached(scheduler, Home.at(home), store, needs_scheduler) as client:
+            click.get_current_context().meta.update(json=as_json, offline=False)
+            with _reached(Route(scheduler, credentials, home), store, needs_scheduler, may_found_lab) as client:
                 show(function(client, **arguments), as_json)
 
         return command
@@ -58,16 +68,16 @@ def client_command(
 
 
 @contextlib.contextmanager
-def _reached(address: str | None, home: Home, store: str | None, needs_scheduler: bool) -> Iterator["Client"]:
+def _reached(route: "Route", store: str | None, needs_scheduler: bool, may_found_lab: bool) -> Iterator["Client"]:
     """If no scheduler is running, the journal is opened for this one command, and nothing is planned.
 
     No instrument can reach it, so with a lease of 0 they all show as silent.
     """
     from labtide.client import Client
 
-    deadline = time.monotonic() + _STARTING
-    while not (address or _listening(home.address())):
-        if not needs_scheduler and (store or home.journal_file.exists()):
+    home, deadline = route.home, time.monotonic() + _STARTING
+    while not (route.fixed or _listening(home.address())):
+        if not needs_scheduler and (store or may_found_lab or home.journal_file.exists() or home.store_file.exists()):
             from labtide_scheduler.host import Host, Settings
             from labtide_scheduler.journal import InUse
 
@@ -79,13 +89,14 @@ def _reached(address: str | None, home: Home, store: str | None, needs_scheduler
                         raise
                 else:
                     click.echo(f"Lab {home.path}; its scheduler isn't running.", err=True)
-                    yield stack.enter_context(Client(host.address))
+                    click.get_current_context().meta["offline"] = True
+                    yield stack.enter_context(Client(host.address, home=home.path, credentials=route.given))
                     return
         elif time.monotonic() > deadline or not needs_scheduler:
             raise Unavailable(f"no scheduler is running in {home.path}; start one with `labtide serve`, or give --home")
         time.sleep(0.1)
-    with Client(address, home=home.path) as client:
-        click.echo(f"Lab at {address}" if address else f"Lab {home.path}, at {client.address}", err=True)
+    with Client(route.fixed, home=home.path, credentials=route.given) as client:
+        click.echo(f"Lab {route}" if route.fixed else f"Lab {home.path}, at {client.address}", err=True)
         yield client
 
 
@@ -95,7 +106,7 @@ def _listening(address: str | None) -> bool:
 
     host, _, port = (address or "").rpartition(":")
     try:
-        socket.create_connection((host, int(port)), timeout=2).close()
+        socket.create_connection((host.strip("[]"), int(port)), timeout=2).close()
     except (OSError, ValueError):
         return False
     return True

@@ -1,5 +1,6 @@
 """Commands that start a scheduler."""
 
+import ipaddress
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +10,7 @@ import click
 
 from labtide.cli.campaigns import files_argument, load_checked
 from labtide.cli.guidance import endpoint_of, endpoint_options
-from labtide.cli.reach import home_option, store_option
+from labtide.cli.reach import PORT, home_option, store_option
 from labtide_campaign.errors import InvalidInput
 
 _PORT = click.IntRange(0, 65535)
@@ -20,8 +21,14 @@ def _lab_options(port: int = 0, http_port: int = 0) -> Callable[[Callable[..., N
         home_option,
         store_option,
         click.option(
-            "--port", type=_PORT, default=port, show_default=True, help="For gRPC, on loopback. 0: any free one."
+            "--listen",
+            type=ipaddress.ip_address,
+            default="127.0.0.1",
+            show_default=True,
+            metavar="IP",
+            help="0.0.0.0 lets other computers connect, with TLS and `labtide credentials`.",
         ),
+        click.option("--port", type=_PORT, default=port, show_default=True, help="For gRPC. 0: any free one."),
         click.option("--http-port", type=_PORT, default=http_port, show_default=True, help="For /metrics, likewise."),
         endpoint_options,
         click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True),
@@ -47,9 +54,9 @@ def _lab_options(port: int = 0, http_port: int = 0) -> Callable[[Callable[..., N
 
 
 @click.command()
-@_lab_options(port=7464, http_port=7465)
+@_lab_options(port=PORT, http_port=PORT + 1)
 def serve(**options: Any) -> None:
-    """Run a scheduler until it is interrupted."""
+    """Run a scheduler until it is interrupted. On a Redis that has one already, stand by to take over."""
     from labtide.cli.local_lab import LocalLab
 
     LocalLab(endpoint_of(options), **options).serve()
@@ -70,11 +77,12 @@ def serve(**options: Any) -> None:
 def run(files: tuple[Path, ...], replay: Path | None, export: Path | None, **options: Any) -> None:
     """Run campaigns to their end, on the instruments that connect. Run again, it resumes."""
     from labtide.cli.local_lab import LocalLab, replayed
+    from labtide_campaign.table_writer import check_writable
 
-    if export and not export.absolute().parent.is_dir():
-        raise InvalidInput(f"{export}: its folder doesn't exist")
     if export and export.resolve() in [path.resolve() for path in (*files, replay) if path]:
         raise InvalidInput(f"{export}: --export would overwrite an input")
+    if export:
+        check_writable(export)
     campaigns = [load_checked(path, for_scheduler=replay is None) for path in files]
     replays = [replayed(campaign, replay) for campaign in campaigns] if replay else []
     LocalLab(endpoint_of(options), **options).run(

@@ -57,5 +57,5 @@ class Line:
 
     def _channel(self, address: str, found: Credentials) -> grpc.Channel:
         if (key := (address, found.certificate)) not in self._channels:
-            self._channels[key] = grpc.insecure_channel(address, CHANNEL_OPTIONS)  # TRANSITION
+            self._channels[key] = grpc.secure_channel(address, found.for_channel(), CHANNEL_OPTIONS)
         return self._channels[key]

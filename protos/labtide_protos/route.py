@@ -67,9 +67,9 @@ class Route:
             raise Unavailable(f"no scheduler is running in {self.home.path}; start one with `labtide serve`")
         if self.given:
             return Credentials(self.given.token, self.given.certificate, addresses)
-        return Credentials("none", "", addresses)  # TRANSITION
         try:
-            return Credentials(self.home.token_file.read_text(), self.home.certificate_file.read_text(), addresses)
+            token = self.home.token_file.read_text().strip()
+            return Credentials(token, self.home.certificate_file.read_text(), addresses)
         except FileNotFoundError:
             raise Unavailable(
                 f"{self.home.path} holds no lab; give that lab's --home, or --credentials from `labtide credentials`"
@@ -79,7 +79,9 @@ class Route:
 
 
 def split_addresses(given: str | Sequence[str]) -> tuple[str, ...]:
-    addresses = tuple(part.strip() for text in ([given] if isinstance(given, str) else given) for part in text.split(","))
+    addresses = tuple(
+        part.strip() for text in ([given] if isinstance(given, str) else given) for part in text.split(",")
+    )
     for address in addresses:
         if not re.fullmatch(r"([\w.-]+|\[[\w:.%]+\]):\d{1,5}", address):
             raise InvalidInput(f"{address!r} should read HOST:PORT")

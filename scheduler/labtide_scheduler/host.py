@@ -9,13 +9,21 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
+from labtide_campaign.errors import Refused, Unavailable
 from labtide_campaign.files import write_whole
 from labtide_campaign.home import Home
-from labtide_scheduler.api.servers import start_grpc, start_http
-from labtide_scheduler.journal import Journal, open_journal
+from labtide_protos.route import Credentials
+from labtide_scheduler.access.keys import Keys, keys_of
+from labtide_scheduler.api.servers import Servers
+from labtide_scheduler.backups import remember
+from labtide_scheduler.history import check_format
+from labtide_scheduler.journal import InUse, Journal, open_journal
 from labtide_scheduler.scheduler import Scheduler
 
 T = TypeVar("T")
+
+_LEASE_OUTLIVED = 10.0
+"""Seconds after which a journal that is still in use has a leader that lives."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,7 @@ class Settings:
     """0 takes any free port."""
     http_port: int = 0
     lease: float = 60.0
+    listen: str = "127.0.0.1"
     listed: bool = True
     """Whether controllers and clients can find it through the home folder."""
 
@@ -36,28 +45,38 @@ class Host:
     scheduler: Scheduler
     address: str
     metrics_url: str
+    credentials: Credentials
+    """Those of the lab's owner."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._exits = contextlib.ExitStack()
-        self._loop = asyncio.new_event_loop()
         self._failure: Future[None] = Future()
 
     def __enter__(self) -> Self:
+        """Raises `InUse` if another scheduler is in charge."""
+        home = self.settings.home
         with contextlib.ExitStack() as exits:
-            journal = exits.enter_context(contextlib.closing(open_journal(self.settings.home, self.settings.store)))
+            journal = exits.enter_context(contextlib.closing(open_journal(home, self.settings.store)))
+            check_format(journal.read(), journal.name)
+            keys = keys_of(home)
+            journal.lead(keys.fingerprint)
+            self._loop = exits.enter_context(contextlib.closing(asyncio.new_event_loop()))
             thread = threading.Thread(target=self._loop.run_forever, name="scheduler", daemon=True)
             thread.start()
             exits.callback(thread.join)
             exits.callback(self._loop.call_soon_threadsafe, self._loop.stop)
-            servers = contextlib.AsyncExitStack()
+            servers = self.call(self._assemble(journal, keys))
             exits.callback(lambda: self.call(servers.aclose()))
-            self.call(self._open(journal, servers))
             exits.enter_context(self.running(self.scheduler.engine.run()))
             exits.callback(lambda: self.call(self._settle()))
+            self.address = self.call(servers.start_grpc(self.settings.port))
+            self.metrics_url = self.call(servers.start_http(self.settings.http_port))
+            self.credentials = Credentials(keys.token, keys.certificate.decode(), (self.address,))
             if self.settings.listed:
-                write_whole(self.settings.home.address_file, self.address.encode())
-                exits.callback(self.settings.home.address_file.unlink, missing_ok=True)
+                remember(home, journal)
+                write_whole(home.address_file, self.address.encode())
+                exits.callback(self._unlist)
             self._exits = exits.pop_all()
         return self
 
@@ -99,11 +118,31 @@ class Host:
         if not task.cancelled() and (error := task.exception()) and not self._failure.done():
             self._failure.set_exception(error)
 
-    async def _open(self, journal: Journal, servers: contextlib.AsyncExitStack) -> None:
+    async def _assemble(self, journal: Journal, keys: Keys) -> Servers:
         self.scheduler = Scheduler(self.settings.home, journal, self.settings.lease)
-        self.address = await start_grpc(self.scheduler, self.settings.port, servers)
-        self.metrics_url = await start_http(self.scheduler, self.settings.http_port, servers)
+        return Servers(self.scheduler, keys, self.settings.listen)
+
+    def _unlist(self) -> None:
+        if self.settings.home.address() == self.address:  # or a standby that shares the home has taken over
+            self.settings.home.address_file.unlink(missing_ok=True)
 
     async def _settle(self) -> None:
         with contextlib.suppress(Exception):
             await asyncio.wait_for(self.scheduler.engine.committed(), 5)
+
+
+def take_over(settings: Settings, exits: contextlib.ExitStack) -> Host:
+    """Waits until the scheduler that is in charge is gone."""
+    ours, since = keys_of(settings.home).fingerprint, time.monotonic()
+    while True:
+        try:
+            return exits.enter_context(Host(settings))
+        except Unavailable:
+            since = time.monotonic()
+        except InUse as error:
+            if error.holder not in ("", ours) and time.monotonic() - since > _LEASE_OUTLIVED:
+                raise Refused(
+                    f"{error}, with another certificate, so its controllers wouldn't trust this one; "
+                    f"copy the folder `access` from its home to {settings.home.path}"
+                ) from None
+        time.sleep(0.25)

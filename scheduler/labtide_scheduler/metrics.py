@@ -36,6 +36,7 @@ class Metrics:
         self.planner_fallbacks = counter(
             "planner_fallbacks", "Experiments chosen without the model, after the opening."
         )
+        self.planner_failures = counter("planner_failures", "Calls on which a planner died or hung.")
         self.llm_queries = counter("llm_queries", "LLM queries.", "purpose", "outcome")
         self.llm_tokens = counter("llm_tokens", "Tokens, as the endpoint counts them or else estimated.")
         self.llm_seconds = histogram("llm_seconds", "Time for one LLM query.")

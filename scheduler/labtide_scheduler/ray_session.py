@@ -4,9 +4,11 @@ import contextlib
 import logging
 import os
 import secrets
+import shutil
 import signal
 import site
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,15 @@ class RaySession:
     dashboard: str
     token_file: Path | None
     """What the dashboard asks for, if Ray was started here."""
+    vital: Sequence[psutil.Process]
+    """If Ray was started here, the processes that it can't do without."""
+
+    @property
+    def lost(self) -> bool:
+        try:
+            return any(process.status() == psutil.STATUS_ZOMBIE for process in self.vital)
+        except psutil.NoSuchProcess:
+            return True
 
 
 @contextlib.contextmanager
@@ -48,6 +59,7 @@ def ray_session(home: Home, address: str | None = None) -> Iterator[RaySession]:
         (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
         at_start = {"HOME": str(folder), "USERPROFILE": str(folder), "PYTHONUSERBASE": site.getuserbase()}
         options = {"include_dashboard": True, "dashboard_host": "127.0.0.1", "object_store_memory": 2**29}
+        options["_temp_dir"] = tempfile.mkdtemp(prefix="labtide-")  # for logs and sockets; Ray's own is open to all
 
     import ray
 
@@ -60,7 +72,8 @@ def ray_session(home: Home, address: str | None = None) -> Iterator[RaySession]:
         except Exception as error:
             raise Unavailable(f"Ray couldn't be {'reached' if address else 'started'}: {error}") from error
         signal.signal(signal.SIGTERM, on_termination)  # Ray replaces it
-        yield RaySession(f"http://{context.dashboard_url}", token_file)
+        vital = [p for p in psutil.Process().children() if p not in others and p.name() in ("raylet", "gcs_server")]
+        yield RaySession(f"http://{context.dashboard_url}", token_file, vital)
     finally:
         on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
         ours = list(set(psutil.Process().children(recursive=True)) - others)
@@ -69,6 +82,8 @@ def ray_session(home: Home, address: str | None = None) -> Iterator[RaySession]:
             with contextlib.suppress(psutil.Error):
                 process.kill()
         psutil.wait_procs(ours, timeout=1)
+        if address is None:
+            shutil.rmtree(options["_temp_dir"], ignore_errors=True)
         signal.signal(signal.SIGINT, on_interrupt)
 
 

@@ -1,49 +1,62 @@
 """Runs the planners and the LLM worker as named actors on a Ray that is already connected."""
 
-import weakref
-from collections.abc import Sequence
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ray
 
-from labtide_campaign.errors import InvalidInput, LabtideError
+from labtide_campaign.errors import InvalidInput, LabtideError, Unavailable
 from labtide_campaign.experiments import Conditions
-from labtide_campaign.space import Space
 from labtide_campaign.views import Insight
 from labtide_workers.actors import LlmWorker, Parcel, PlannerWorker
 from labtide_workers.advice.queries import Completion, Endpoint, Prompt
 from labtide_workers.planning.requests import Plan, Request
 
+_CPUS = 0.1
+"""What a planner reserves: little, so that there is room for it on another node when its own is lost."""
+_SPARE_GPUS = 0.1
+
 
 class RayWorkers:
     def __init__(self, endpoint: Endpoint | None = None, device: str = "auto", planners: int | None = None) -> None:
-        self.endpoint = endpoint
+        self.endpoint, self._device = endpoint, device
         resources = ray.cluster_resources()
-        gpus = 0 if device == "cpu" else int(resources.get("GPU", 0))
+        self._gpus = gpus = 0 if device == "cpu" else int(resources.get("GPU", 0))
         if device == "cuda" and not gpus:
             raise InvalidInput("--device cuda: Ray sees no GPU")
         self.planners = planners or gpus or max(1, min(4, int(resources.get("CPU", 1)) - 1))
-
-        def actor(kind: type, name: str, *arguments: object, **options: Any) -> Any:
-            return ray.remote(kind).options(name=name, max_restarts=-1, **options).remote(name, *arguments)
-
-        shares = {"num_cpus": min(1, resources.get("CPU", 1) / (self.planners + 1))}
-        shares["num_gpus"] = gpus and 1 / -(-self.planners // gpus)
-        self._planners = [actor(PlannerWorker, f"planner-{n}", device, **shares) for n in range(self.planners)]
-        self._llm = actor(LlmWorker, "llm-0", endpoint, num_cpus=0) if endpoint else None
-        self._stored: weakref.WeakKeyDictionary[Space, Any] = weakref.WeakKeyDictionary()
+        share = gpus and (1 - _SPARE_GPUS) / math.ceil(self.planners / gpus)
+        self._planners = [self._planner(f"planner-{n}", share) for n in range(self.planners)]
+        self._llm = _actor(LlmWorker, "llm-0", endpoint, num_cpus=0) if endpoint else None
+        self._sent: defaultdict[int, set[str]] = defaultdict(set)
+        """For each planner, the digests of the campaigns that it has been sent."""
         try:
-            self.devices: list[str] = ray.get([planner.device.remote() for planner in self._planners], timeout=300)
+            self.devices: list[str] = ray.get([_alive(planner.device) for planner in self._planners], timeout=300)
             if self._llm:
-                ray.get(self._llm.ready.remote(), timeout=300)
+                ray.get(_alive(self._llm.ready), timeout=300)
         except ray.exceptions.RayError as error:
             raise LabtideError(f"a worker couldn't start: {getattr(error, 'cause', None) or error}") from None
 
+    async def ready(self, planner: int) -> None:
+        if planner == len(self._planners):
+            self._planners.append(self._planner("planner-spare", self._gpus and _SPARE_GPUS))
+        await _alive(self._planners[planner].device)
+
+    def restart(self, planner: int) -> None:
+        ray.kill(self._planners[planner], no_restart=False)
+
     async def plan(self, planner: int, requests: Sequence[Request]) -> list[Plan]:
-        return list(await self._planners[planner].plan.remote([self._parcel(request) for request in requests]))
+        return list(await self._ask(planner, requests, self._planners[planner].plan.remote))
 
     async def explain(self, request: Request, conditions: Sequence[Conditions] | None) -> Insight:
-        answer: Insight | LabtideError = await self._planners[-1].explain.remote(self._parcel(request), conditions)
+        try:
+            await self.ready(spare := self.planners)
+            method = self._planners[spare].explain
+            answer: Insight | LabtideError = await self._ask(spare, [request], lambda p: method.remote(*p, conditions))
+        except ray.exceptions.RayActorError:
+            raise Unavailable("the planner died while it worked on this; ask again") from None
         if isinstance(answer, LabtideError):
             raise answer
         return answer
@@ -57,9 +70,29 @@ class RayWorkers:
         assert self._llm
         return list(await self._llm.embed.remote(texts))
 
-    def _parcel(self, request: Request) -> Parcel:
-        campaign = request.campaign
-        if campaign.space not in self._stored:
-            self._stored[campaign.space] = ray.put(campaign)
-        fields = {name: value for name, value in vars(request).items() if name != "campaign"}
-        return Parcel(campaign.digest, self._stored[campaign.space], fields)
+    def _planner(self, name: str, gpus: float) -> Any:
+        return _actor(PlannerWorker, name, self._device, num_cpus=_CPUS, num_gpus=gpus, scheduling_strategy="SPREAD")
+
+    async def _ask(self, planner: int, requests: Sequence[Request], send: Callable[[list[Parcel]], Any]) -> Any:
+        """A campaign can be large, so it travels once, and again only if the planner has lost it."""
+        sent, answer = self._sent[planner], None
+        while answer is None:
+            parcels = [_parcel(request, whole=request.campaign.digest not in sent) for request in requests]
+            sent.update(parcel.digest for parcel in parcels)
+            if (answer := await send(parcels)) is None:
+                sent.clear()
+        return answer
+
+
+def _actor(kind: type, name: str, *arguments: object, **options: Any) -> Any:
+    return ray.remote(kind).options(name=name, max_restarts=-1, **options).remote(name, *arguments)
+
+
+def _alive(method: Any) -> Any:
+    """A call that waits through its actor's restarts."""
+    return method.options(max_task_retries=-1).remote()
+
+
+def _parcel(request: Request, whole: bool) -> Parcel:
+    fields = {name: value for name, value in vars(request).items() if name != "campaign"}
+    return Parcel(request.campaign.digest, request.campaign if whole else None, fields)

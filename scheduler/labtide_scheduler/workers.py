@@ -11,7 +11,14 @@ from labtide_workers.planning.requests import Plan, Request
 
 class Workers(Protocol):
     planners: int
+    """There is a spare beyond these, with this as its number. It starts when it is first needed."""
     endpoint: Endpoint | None
+
+    async def ready(self, planner: int) -> None:
+        """Returns once the planner is alive."""
+
+    def restart(self, planner: int) -> None:
+        """For one that doesn't answer."""
 
     async def plan(self, planner: int, requests: Sequence[Request]) -> list[Plan]: ...
 

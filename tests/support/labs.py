@@ -11,6 +11,7 @@ import urllib.request
 from pathlib import Path
 
 import grpc
+import msgspec
 import psutil
 from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
@@ -20,6 +21,7 @@ from labtide.cli import main
 from labtide_campaign.home import Home
 from labtide_instruments import Agent
 from labtide_instruments.simulators import Simulator
+from labtide_protos.transport import CHANNEL_OPTIONS
 from labtide_protos.v1.instrument_pb2_grpc import InstrumentServiceStub
 from labtide_scheduler.host import Host, Settings
 from labtide_workers.advice.chat import Chat
@@ -51,8 +53,13 @@ def labtide(*arguments, code=0):
     return result
 
 
-def scrape(url):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
+def fetch(url, token=None, context=None):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context))
+    return opener.open(urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"} if token else {}))
+
+
+def scrape(url, home=None):
+    with fetch(url, Home.at(home).token_file.read_text()) as response:
         families = text_string_to_metric_families(response.read().decode())
     return {(s.name, *s.labels.values()) if s.labels else s.name: s.value for f in families for s in f.samples}
 
@@ -80,6 +87,12 @@ class InProcessWorkers:
         self.endpoint = endpoint
         self._chat = endpoint and Chat(endpoint)
 
+    async def ready(self, planner):
+        pass
+
+    def restart(self, planner):
+        pass
+
     async def plan(self, planner, requests):
         return await asyncio.to_thread(plan, requests)
 
@@ -103,9 +116,15 @@ class TestLab(contextlib.ExitStack):
         self.workers = InProcessWorkers(endpoint)
         self.host.spawn(self.host.scheduler.work_with(self.workers))
         self.client = self.enter_context(Client(self.host.address, home=home))
-        self.credentials = Path(home) / 'owner.json'
-        self.credentials.write_text('{"token": "none", "certificate": "", "addresses": ["%s"]}' % self.host.address)  # TRANSITION
-        self.stub = InstrumentServiceStub(self.enter_context(grpc.insecure_channel(self.host.address)))
+        self.credentials = Path(home) / "owner.json"
+        self.credentials.write_bytes(msgspec.json.encode(self.host.credentials))
+        self.stub = InstrumentServiceStub(self.channel(self.host.credentials.token))
+
+    def channel(self, token=None):
+        credentials = self.host.credentials.for_channel()
+        if token:
+            credentials = grpc.composite_channel_credentials(credentials, grpc.access_token_call_credentials(token))
+        return self.enter_context(grpc.secure_channel(self.host.address, credentials, CHANNEL_OPTIONS))
 
     def connect(self, instrument):
         self.host.spawn(Agent(instrument, self.host.address, self.home).serve())

@@ -14,15 +14,15 @@ from labtide_campaign.views import Insight
 from labtide_workers.advice.queries import Completion, Endpoint, Prompt
 from labtide_workers.planning.requests import Plan, Request
 
-_KEPT = 2048
+_KEPT = 4096
 
 
 @dataclass(frozen=True)
 class Parcel:
-    """A request whose campaign is in Ray's object store, so that a large one is sent to each worker once."""
+    """A request, without its campaign if the worker has been sent that before."""
 
     digest: str
-    campaign: "ray.ObjectRef[Campaign]"
+    campaign: Campaign | None
     fields: dict[str, Any]
 
 
@@ -47,20 +47,28 @@ class PlannerWorker:
             raise InvalidInput("--device cuda: this installation of PyTorch can't use the GPU")
         return self._device
 
-    def plan(self, parcels: Sequence[Parcel]) -> list[Plan]:
-        return self._plan([self._request(parcel) for parcel in parcels], self._device)
+    def plan(self, parcels: Sequence[Parcel]) -> list[Plan] | None:
+        """None if it no longer has one of the campaigns."""
+        return None if (requests := self._unpack(parcels)) is None else self._plan(requests, self._device)
 
-    def explain(self, parcel: Parcel, conditions: Sequence[Conditions] | None) -> Insight | LabtideError:
+    def explain(self, parcel: Parcel, conditions: Sequence[Conditions] | None) -> Insight | LabtideError | None:
         try:
-            return self._explain(self._request(parcel), conditions, self._device)
+            return (
+                None if (asked := self._unpack([parcel])) is None else self._explain(asked[0], conditions, self._device)
+            )
         except LabtideError as error:
             return error
 
-    def _request(self, parcel: Parcel) -> Request:
-        self._campaigns[parcel.digest] = campaign = self._campaigns.pop(parcel.digest, None) or ray.get(parcel.campaign)
-        if len(self._campaigns) > _KEPT:
+    def _unpack(self, parcels: Sequence[Parcel]) -> list[Request] | None:
+        requests = []
+        for parcel in parcels:
+            if (campaign := self._campaigns.pop(parcel.digest, None) or parcel.campaign) is None:
+                return None
+            self._campaigns[parcel.digest] = campaign
+            requests.append(Request(campaign, **parcel.fields))
+        while len(self._campaigns) > _KEPT:
             self._campaigns.popitem(last=False)
-        return Request(campaign, **parcel.fields)
+        return requests
 
 
 class LlmWorker:

@@ -4,12 +4,18 @@ from labtide_campaign.errors import InvalidInput
 from labtide_campaign.home import Home
 from labtide_scheduler.journal.base import Conflict, Deposed, InUse, Journal
 
-__all__ = ["Conflict", "Deposed", "InUse", "Journal", "open_journal"]
+__all__ = ["Conflict", "Deposed", "InUse", "Journal", "journal_at", "open_journal"]
 
 
 def open_journal(home: Home, store: str | None = None) -> Journal:
-    """Become the journal's one writer. `store` is a Redis URL, or None for SQLite in the home folder."""
-    home.folder()
+    """The lab's journal. A lab that has been on Redis isn't opened on SQLite, where it would repeat its work."""
+    if not store and home.store_file.exists():
+        raise InvalidInput(f"the journal of {home.path} is in {home.store_file.read_text()}; give that as --store")
+    return journal_at(home, store)
+
+
+def journal_at(home: Home, store: str | None) -> Journal:
+    """`store` is a Redis URL, or None for SQLite in the home folder."""
     if not store:
         from labtide_scheduler.journal.sqlite import SqliteJournal
 

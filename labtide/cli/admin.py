@@ -1,0 +1,159 @@
+"""Commands for whoever keeps the lab: tokens, backups, and moving the journal."""
+
+import os
+import socket
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from labtide.cli.reach import PORT, client_command, home_option, store_option
+from labtide_campaign.errors import InvalidInput
+from labtide_campaign.home import Home
+
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
+    from labtide.client import Client
+    from labtide_scheduler.core.lab import Lab
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@client_command(may_found_lab=True)
+@click.argument("name")
+@click.option("--role", required=True, type=click.Choice(["viewer", "scientist", "operator", "instrument"]))
+@click.option(
+    "--address",
+    "addresses",
+    multiple=True,
+    metavar="HOST:PORT",
+    help="Where the holder finds a scheduler; one for each. Default: this computer.",
+)
+@click.option("--out", type=_FILE, help="Default: NAME.credentials.json.")
+def credentials(client: "Client", name: str, role: str, addresses: tuple[str, ...], out: Path | None) -> Any:
+    """Write a file with a new token for NAME, the lab's certificate and its addresses.
+
+    An instrument's NAME is the one that it registers under. A scientist's is the `owner` of their campaigns.
+    """
+    from urllib.parse import quote
+
+    import msgspec
+
+    from labtide_protos.route import Credentials, split_addresses
+    from labtide_protos.v1.access_pb2 import Holder
+
+    where = split_addresses(addresses) or _addresses(client)
+    path = out or Path(f"{quote(name, safe='')}.credentials.json")
+    try:
+        file = os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
+    except OSError as error:
+        raise InvalidInput(f"{path}: {error.strerror}") from None
+    with file:
+        try:
+            issued = _call(client, "IssueToken", Holder(name=name, role=role))
+        except BaseException:
+            path.unlink()
+            raise
+        file.write(msgspec.json.format(msgspec.json.encode(Credentials(issued["token"], issued["certificate"], where))))
+    line = f"Wrote {path}, for the {role} {name} at {' or '.join(where)}. Keep it secret, and give it as --credentials."
+    return _answer({"name": name, "role": role, "file": str(path), "addresses": where}, line)
+
+
+@client_command()
+def tokens(client: "Client") -> Any:
+    """List who has a token."""
+    from labtide_protos.v1.access_pb2 import ListTokensRequest
+
+    holders = _call(client, "ListTokens", ListTokensRequest())["holders"]
+    lines = [
+        f"{holder['name']}: {holder['role']}, issued by {holder['issued_by']} on "
+        + time.strftime("%Y-%m-%d", time.localtime(holder["issued_at"]))
+        for holder in holders
+    ]
+    return _answer(holders, *lines or ["No one has a token."])
+
+
+@client_command()
+@click.argument("name")
+def revoke(client: "Client", name: str) -> Any:
+    """End NAME's token, at once."""
+    from labtide_protos.v1.access_pb2 import Holder
+
+    return _answer(_call(client, "RevokeToken", Holder(name=name))["holders"], f"Revoked the token of {name}.")
+
+
+@click.command()
+@click.argument("file", type=_FILE)
+@home_option
+@store_option
+def backup(file: Path, home: Path | None, store: str | None) -> None:
+    """Copy the journal to FILE, and check the copy. The scheduler can go on meanwhile."""
+    from labtide.cli.show import say
+    from labtide_scheduler.backups import back_up
+
+    say(f"Wrote {file}: {_size(back_up(Home.at(home), store, file))}.")
+
+
+@click.command()
+@click.argument("file", type=_FILE)
+@home_option
+@store_option
+@click.option("--replace", is_flag=True, help="Replace the lab that is there, even while it runs. It is saved first.")
+def restore(file: Path, home: Path | None, store: str | None, replace: bool) -> None:
+    """Make a backup the lab's journal. Its campaigns start paused, with unfinished experiments unknown."""
+    from labtide.cli.show import say
+    from labtide_scheduler import backups
+
+    lab, saved = backups.restore(Home.at(home), store, file, replace=replace)
+    say(f"Restored {_size(lab)}. Campaigns are paused: see `labtide status`, settle what is unknown, then resume them.")
+    if saved:
+        say(f"The journal that it replaced is in {saved}.")
+    if names := ", ".join(token.name for token in lab.tokens.values()):
+        say(f"These tokens are in force, as they were when the backup was made: {names}.")
+
+
+@click.command()
+@click.argument("to", metavar="URL|sqlite")
+@home_option
+@store_option
+def move(to: str, home: Path | None, store: str | None) -> None:
+    """Move the journal of a stopped lab to Redis, or back to SQLite. The lab then carries on as it was."""
+    from labtide.cli.show import say
+    from labtide_scheduler import backups
+
+    lab = backups.move(Home.at(home), store, None if to == "sqlite" else to)
+    say(
+        f"Moved {_size(lab)}. From now on, " + ("leave out --store." if to == "sqlite" else "give that URL as --store.")
+    )
+
+
+def _addresses(client: "Client") -> tuple[str, ...]:
+    """Those that this command was given, or else this computer's name, and loopback for a holder who is on it."""
+    route = client.line.route
+    if route.fixed and not click.get_current_context().meta["offline"]:
+        return route.fixed
+    if (running := route.home.address()) is None:
+        return (f"{socket.gethostname()}:{PORT}", f"127.0.0.1:{PORT}")
+    host, _, port = running.rpartition(":")
+    return (f"{socket.gethostname()}:{port}", running) if host in ("127.0.0.1", "[::1]") else (running,)
+
+
+def _call(client: "Client", method: str, request: "Message") -> Any:
+    from labtide_protos.convert import plain
+    from labtide_protos.v1.access_pb2_grpc import AccessServiceStub
+
+    return plain(client.line.call(AccessServiceStub, method, request))
+
+
+def _answer(for_scripts: Any, *for_people: str) -> Any:
+    from labtide.cli.show import say
+
+    if click.get_current_context().meta["json"]:
+        return for_scripts
+    return say(*for_people)
+
+
+def _size(lab: "Lab") -> str:
+    return f"{len(lab.campaigns):,} campaigns and {len(lab.experiments):,} experiments"

@@ -1,0 +1,70 @@
+"""Holds every gRPC call and every page to the rules of access."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import grpc
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from labtide_campaign.errors import Denied, LabtideError, Unidentified
+from labtide_protos.transport import code_of
+from labtide_scheduler.access import rules
+from labtide_scheduler.access.gate import Gate
+from labtide_scheduler.engine import Engine
+
+_OPEN = ("/grpc.health.v1.", "/grpc.reflection.")
+"""They tell only that a scheduler is there, and what its published .proto files say."""
+
+
+class CallGuard(grpc.aio.ServerInterceptor):
+    def __init__(self, gate: Gate, engine: Engine) -> None:
+        self._gate, self._engine = gate, engine
+
+    async def intercept_service(
+        self, continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]], details: grpc.HandlerCallDetails
+    ) -> Any:
+        if (handler := await continuation(details)) is None or details.method.startswith(_OPEN):
+            return handler
+        call = details.method.removeprefix("/labtide.v1.")
+        try:
+            caller = self._gate.admit(str(dict(details.invocation_metadata).get("authorization", "")), call)
+        except LabtideError as error:
+            return _refusal(error)
+
+        async def checked(request: object, context: Any) -> Any:
+            try:
+                rules.check(caller, call, request, self._engine.lab)
+            except LabtideError as error:
+                await context.abort(code_of(error), str(error)[:2000])
+            rules.CALLER.set(caller)
+            return await handler.unary_unary(request, context)
+
+        return handler._replace(unary_unary=checked)
+
+
+def _refusal(error: LabtideError) -> Any:
+    """As a stream's handler, it answers without reading the request, however large that is."""
+
+    async def refuse(_: object, context: Any) -> None:
+        await context.abort(code_of(error), str(error))
+
+    return grpc.stream_unary_rpc_method_handler(refuse)
+
+
+def page_guard(gate: Gate) -> Middleware:
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        resource = request.match_info.route.resource
+        page = f"{request.method} {resource.canonical if resource else request.path}"
+        try:
+            rules.CALLER.set(gate.admit(request.headers.get("Authorization", ""), page))
+        except Unidentified as error:
+            raise web.HTTPUnauthorized(text=str(error), headers={"WWW-Authenticate": "Bearer"}) from None
+        except Denied as error:
+            raise web.HTTPForbidden(text=str(error)) from None
+        except LabtideError as error:
+            raise web.HTTPTooManyRequests(text=str(error)) from None
+        return await handler(request)
+
+    return guard
