@@ -9,8 +9,11 @@ import yaml
 from labtide_campaign.errors import InvalidInput
 from labtide_campaign.files import read_text
 
+MAX_BYTES = 8 * 2**20
 MAX_VALUES = 500_000
-"""Counted with aliases expanded."""
+MAX_DEPTH = 32
+"""All three hold with aliases expanded, too."""
+_TOO_LARGE = f"it is larger than {MAX_BYTES // 2**20} MiB; a long table belongs in a file of its own"
 
 
 class Unquoted(str):
@@ -26,12 +29,10 @@ class Unquoted(str):
 
 
 def read_yaml(path: Path) -> Any:
-    remaining = MAX_VALUES
+    if path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise InvalidInput(f"{path}: {_TOO_LARGE}")
 
     def build(node: yaml.Node) -> Any:
-        nonlocal remaining
-        if (remaining := remaining - 1) < 0:
-            raise InvalidInput(f"{path}: it holds more than {MAX_VALUES:,} values")
         if isinstance(node, yaml.ScalarNode):
             return node.value if node.style else Unquoted(node.value) or None
         if isinstance(node, yaml.SequenceNode):
@@ -52,12 +53,42 @@ def read_yaml(path: Path) -> Any:
         return merged | mapping
 
     try:
-        root = yaml.compose(read_text(path), yaml.BaseLoader)
+        _check_limits(text := read_text(path), path)
+        root = yaml.compose(text, yaml.CBaseLoader)
         return None if root is None else build(root)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         raise InvalidInput(f"{path}: {line}not valid YAML: {error.problem}") from None
     except yaml.YAMLError as error:
         raise InvalidInput(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
-    except RecursionError:
-        raise InvalidInput(f"{path}: it is nested too deeply") from None
+
+
+def _check_limits(text: str, path: Path) -> None:
+    """As the text is parsed and before anything is built, so that a refusal costs no more than the limit."""
+    values = size = 0
+    anchors: dict[str | None, tuple[int, int, int]] = {}
+    """What each stands for: values, size and depth."""
+    starts: list[tuple[str | None, int, int]] = []
+    depths = [0]
+    """How deep the content of each open collection goes so far."""
+    for event in yaml.parse(text, yaml.CBaseLoader):
+        added = (0, 0, 0)
+        if isinstance(event, yaml.ScalarEvent):
+            added = anchors[event.anchor] = (1, len(event.value), 0)
+        elif isinstance(event, yaml.AliasEvent):
+            added = anchors.get(event.anchor, added)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            anchors[event.anchor] = (0, 0, MAX_DEPTH)  # for an alias inside it, which would never end
+            starts.append((event.anchor, values, size))
+            depths.append(0)
+            added = (1, 0, 0)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            (anchor, values_before, size_before), depth = starts.pop(), depths.pop() + 1
+            anchors[anchor], added = (values - values_before, size - size_before, depth), (0, 0, depth)
+        values, size, depths[-1] = values + added[0], size + added[1], max(depths[-1], added[2])
+        if values > MAX_VALUES:
+            raise InvalidInput(f"{path}: it holds more than {MAX_VALUES:,} values")
+        if size > MAX_BYTES:
+            raise InvalidInput(f"{path}: with its aliases expanded, {_TOO_LARGE}")
+        if len(starts) + depths[-1] > MAX_DEPTH:
+            raise InvalidInput(f"{path}: it is nested too deeply: more than {MAX_DEPTH} levels")

@@ -142,13 +142,14 @@ class TestLab(contextlib.ExitStack):
 class Program:
     """One of Labtide's commands, in a process group of its own."""
 
-    def __init__(self, *arguments, program="labtide", env=None):
+    def __init__(self, *arguments, program="labtide", env=None, cwd=None):
         self.process = subprocess.Popen(
             [BIN / program, *map(str, arguments)],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
             env=os.environ | (env or {}),
+            cwd=cwd,
             start_new_session=True,
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
