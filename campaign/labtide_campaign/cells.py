@@ -34,6 +34,8 @@ class Column:
     optional: bool = False
     alias: str = ""
     """Its heading in a table that has none of its own name."""
+    lenient: bool = False
+    """Whether a cell that can't be read gives the reason, as text, instead of an error for the whole table."""
 
 
 class Percentage(float):
@@ -94,11 +96,13 @@ def read_cells(
     """A column's values, with None for a blank. An unknown choice is left for the caller to judge."""
     read = _name_reader(column.choices) if column.text else _number_reader(column.unit, style)
     values: list[Any] = []
-    try:
-        for cell in cells:
+    for cell in cells:
+        try:
             values.append(read(cell))
-    except ValueError as error:
-        raise InvalidInput(f"{place(len(values))}, column {name}: {str(cells[len(values)])[:80]!r} {error}") from None
+        except ValueError as error:
+            values.append(f"{str(cell)[:80]!r} {error}")
+            if not column.lenient:
+                raise InvalidInput(f"{place(len(values) - 1)}, column {name}: {values[-1]}") from None
     return values
 
 

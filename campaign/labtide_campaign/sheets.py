@@ -14,7 +14,8 @@ from labtide_campaign.goals import Objective
 from labtide_campaign.parameters import Parameter
 from labtide_campaign.tables import Sheet, Table, from_memory, read_table
 
-STATE, EXPERIMENT, DETAIL = "labtide_state", "labtide_experiment", "labtide_detail"
+_OWN = ("labtide_state", "labtide_detail", "labtide_experiment", "labtide_review", "labtide_chosen_by")
+STATE, DETAIL, EXPERIMENT, REVIEW, CHOSEN_BY = _OWN
 """The columns of an export that an import reads besides the campaign's own."""
 
 
@@ -31,7 +32,7 @@ def columns_of(
         return columns
     columns |= {name: Column(unit=objective.unit) for name, objective in objectives.items()}
     taken = {name.casefold() for name in columns}
-    aliases = {name: name.removeprefix("labtide_") for name in (STATE, EXPERIMENT, DETAIL)}
+    aliases = {name: name.removeprefix("labtide_") for name in _OWN}
     return columns | {
         name: Column(text=True, optional=True, alias="" if alias in taken else alias) for name, alias in aliases.items()
     }
@@ -40,6 +41,13 @@ def columns_of(
 def is_infeasible(row: Mapping[str, Any]) -> bool:
     """Whether a row's state says that its conditions don't work."""
     return str(row.get(STATE)).casefold() == State.INFEASIBLE
+
+
+def why_set_aside(row: Mapping[str, Any]) -> str:
+    """Why a row of an export is no evidence although it has results, if so."""
+    if row.get(CHOSEN_BY) is None:  # no export, so a column called review means something else
+        return ""
+    return "it is a control" if row[CHOSEN_BY] == "control" else "it is under review" if row.get(REVIEW) else ""
 
 
 def candidate_table(sheet: Sheet, parameters: Mapping[str, Parameter], label: str | None) -> Table:
@@ -68,13 +76,13 @@ def results_table(
     infeasible: bool = False,
 ) -> Table:
     """The rows that have results and, if asked for, those marked infeasible. They may lie outside today's space."""
-    rows = sheet.rows()
-    measured = {at for at, row in enumerate(rows) if any(row[name] is not None for name in objectives)}
-    failed = {at for at, row in enumerate(rows) if infeasible and is_infeasible(row)}
+    rows = {at: row for at, row in enumerate(sheet.rows()) if not why_set_aside(row)}
+    measured = {at for at, row in rows.items() if any(row[name] is not None for name in objectives)}
+    failed = {at for at, row in rows.items() if infeasible and is_infeasible(row)}
     refuse_blanks(sheet.only(sorted(measured)), objectives)
     sheet = sheet.only(sorted(measured | failed))
     refuse_blanks(sheet, [*parameters, *filter(None, [label])])
-    unused = (EXPERIMENT,) if failed else (EXPERIMENT, STATE, DETAIL)
+    unused = (EXPERIMENT, REVIEW, CHOSEN_BY) if failed else _OWN
     return {name: column for name, column in sheet.table.items() if name not in unused}
 
 

@@ -75,7 +75,7 @@ def read_table(path: Path, columns: Mapping[str, Column], decimal: str = "") -> 
     except csv.Error as error:
         raise InvalidInput(f"{path}: not a readable table: {error}") from None
     cells = {name: [row[at] if at < len(row) else None for row in body.values()] for name, at in positions.items()}
-    _refuse_summaries(grid, body, {at for name, at in positions.items() if columns[name].text})
+    _refuse_summaries(grid, body, {choice for column in columns.values() for choice in column.choices})
     numbers = itertools.chain.from_iterable(cells[name] for name in cells if not columns[name].text)
     style = NumberStyle(decimal or decimal_marks(numbers, _comma_likely(grid, body)), grid.hides_percentages)
     return _typed(cells, columns, grid.source, list(body), style)
@@ -180,11 +180,11 @@ def _comma_likely(grid: Grid, body: Mapping[int, Row]) -> bool:
     return grid.separator == ";" or any(re.fullmatch(r"\s*-?\d+,\d+\s*", cell) for cell in cells)
 
 
-def _refuse_summaries(grid: Grid, body: Mapping[int, Row], textual: set[int]) -> None:
-    """A row of totals or means at the foot, whose title stands in a column that isn't read, would pass for a result."""
+def _refuse_summaries(grid: Grid, body: Mapping[int, Row], choices: set[str]) -> None:
+    """A row of totals or means at the foot would pass for a result."""
     for line, row in list(body.items())[-5:]:
-        at, title = next((at, text) for at, text in enumerate(map(_text, row)) if text)
-        if at not in textual and _SUMMARY.fullmatch(title):
+        title = next(filter(None, map(_text, row)))
+        if _SUMMARY.fullmatch(title) and title not in choices:
             raise InvalidInput(f"{grid.source}: row {line}: {title!r} looks like a summary of the others; remove it")
 
 

@@ -3,5 +3,6 @@
 from labtide_campaign.equipment import Input
 from labtide_instruments.agent import Agent
 from labtide_instruments.instrument import Cancelled, Experiment, Fault, Infeasible, Instrument
+from labtide_instruments.loading import load_driver
 
-__all__ = ["Agent", "Cancelled", "Experiment", "Fault", "Infeasible", "Input", "Instrument"]
+__all__ = ["Agent", "Cancelled", "Experiment", "Fault", "Infeasible", "Input", "Instrument", "load_driver"]

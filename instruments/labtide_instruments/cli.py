@@ -1,8 +1,6 @@
 """The `labtide-instrument` command."""
 
 import asyncio
-import importlib
-import inspect
 import logging
 import signal
 import sys
@@ -13,7 +11,7 @@ import click
 from labtide_campaign.errors import InvalidInput, LabtideError
 from labtide_campaign.yaml_file import Unquoted
 from labtide_instruments.agent import Agent
-from labtide_instruments.instrument import Instrument
+from labtide_instruments.loading import load_driver
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
@@ -32,7 +30,7 @@ from labtide_instruments.instrument import Instrument
 @click.option("--kind", help="Its kind, if not the driver's own.")
 @click.option("--slots", type=click.IntRange(min=1), help="How many runs it can do at once.")
 @click.option(
-    "--set", "arguments", multiple=True, metavar="KEY=VALUE", help="An argument for the driver's constructor."
+    "--set", "arguments", multiple=True, metavar="KEY=VALUE", help="An argument for the class, or a key of the file."
 )
 def main(
     driver: str,
@@ -42,10 +40,10 @@ def main(
     arguments: tuple[str, ...],
     **overrides: object,
 ) -> None:
-    """Connect DRIVER, written module:Class, to a lab. It waits for a scheduler that is away."""
+    """Connect DRIVER, an instrument file or a module:Class, to a lab. It waits for a scheduler that is away."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     try:
-        instrument = _load(driver, arguments)
+        instrument = load_driver(driver, **_keywords(arguments))
         vars(instrument).update({key: value for key, value in overrides.items() if value is not None})
         asyncio.run(_serve(Agent(instrument, scheduler, home, credentials)))
     except asyncio.CancelledError:
@@ -55,27 +53,10 @@ def main(
         sys.exit(2 if isinstance(error, InvalidInput) else 1)
 
 
-def _load(driver: str, arguments: tuple[str, ...]) -> Instrument:
-    module, _, name = driver.rpartition(":")
-    if not module or not all("=" in argument for argument in arguments):
-        raise InvalidInput("write the driver as module:Class, and each --set as KEY=VALUE")
-    if module.endswith(".py"):
-        sys.path.insert(0, str(Path(module).absolute().parent))
-        module = Path(module).stem
-    else:
-        sys.path.insert(0, str(Path.cwd()))
-    try:
-        kind = getattr(importlib.import_module(module), name, None)
-    except ImportError as error:
-        raise InvalidInput(f"can't import {module}: {error}") from None
-    if not (isinstance(kind, type) and issubclass(kind, Instrument)):
-        raise InvalidInput(f"{module} has no subclass of Instrument named {name}")
-    keywords = {key: Unquoted(value).typed() for key, _, value in (argument.partition("=") for argument in arguments)}
-    try:
-        inspect.signature(kind).bind(**keywords)
-    except TypeError as error:
-        raise InvalidInput(f"{name}: {error}; arguments are given with --set KEY=VALUE") from None
-    return kind(**keywords)
+def _keywords(arguments: tuple[str, ...]) -> dict[str, Unquoted]:
+    if not all("=" in argument for argument in arguments):
+        raise InvalidInput("write each --set as KEY=VALUE")
+    return {key: Unquoted(value) for key, _, value in (argument.partition("=") for argument in arguments)}
 
 
 async def _serve(agent: Agent) -> None:

@@ -6,46 +6,90 @@ import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any
+from itertools import zip_longest
+from typing import Any, TypeVar, cast
 
 from labtide_campaign.equipment import Equipment
+from labtide_campaign.errors import LabtideError
 from labtide_campaign.experiments import split_results
 from labtide_instruments.instrument import Cancelled, Experiment, Fault, Infeasible, Instrument
 from labtide_protos.convert import plain, to_message
 from labtide_protos.v1.common_pb2 import Outcome
-from labtide_protos.v1.instrument_pb2 import Grant, ReportRequest
+from labtide_protos.v1.instrument_pb2 import AttachRequest, Grant, ReportRequest
 
 log = logging.getLogger("labtide.instrument")
 
+T = TypeVar("T")
+
 
 class Job:
-    """One grant, as the driver sees it."""
+    """One grant, as the driver sees it. `save` is given what the driver asks to have remembered."""
 
-    def __init__(self, grant: Grant) -> None:
+    def __init__(
+        self,
+        grant: Grant,
+        save: Callable[[list[dict[str, Any]]], None] = lambda _: None,
+        remembered: Sequence[dict[str, Any]] = (),
+    ) -> None:
         self.grant, fields = grant, plain(grant)
-        self.experiments = [
+        self.experiments: list[Experiment] = [
             Experiment(
-                task["id"], task["parameters"], dict(fields["settings"]), grant.campaign, grant.plate, task["well"]
+                **task,
+                settings=dict(fields["settings"]),
+                campaign=grant.campaign,
+                plate=grant.plate,
+                remembered=facts or {},
+                on_remember=lambda: save([experiment.remembered for experiment in self.experiments]),
             )
-            for task in fields["tasks"]
+            for task, facts in zip_longest(fields["tasks"], remembered)
         ]
+
+    def __str__(self) -> str:
+        return f"plate {self.grant.plate}" if self.grant.plate else f"experiment {self.experiments[0].id}"
+
+    @property
+    def cancelled(self) -> bool:
+        return self.experiments[0].cancelled
+
+    @property
+    def progress(self) -> str:
+        return _sendable("; ".join(experiment.status for experiment in self.experiments[:3] if experiment.status))
+
+    @property
+    def files(self) -> list[AttachRequest]:
+        return [
+            AttachRequest(run=self.grant.run, experiment=experiment.id, name=name, content=content)
+            for experiment in self.experiments
+            for name, content in experiment.files.items()
+        ]
+
+    def cancel(self) -> None:
+        for experiment in self.experiments:
+            experiment.cancelled = True
 
     async def run(self, instrument: Instrument, equipment: Equipment) -> ReportRequest:
         for experiment in self.experiments:
-            if objection := equipment.objection(experiment.parameters, experiment.settings, self.grant.units):
+            if objection := equipment.objection(experiment.parameters, experiment.values, self.grant.units):
                 return self.report_all(Fault(f"refused by the controller: {objection}"))
+        if self.cancelled:
+            return self.report_all(Cancelled())
         try:
             if self.grant.plate:
-                return self._report(await _call(instrument.run_plate, self.experiments))
-            return self._report([await _call(instrument.run, self.experiments[0])])
+                return self._report(await call(instrument.run_plate, self.experiments))
+            return self._report([await call(instrument.run, self.experiments[0])])
         except Exception as error:
-            if not isinstance(error, Fault | Infeasible | Cancelled):
+            if not isinstance(error, LabtideError):
                 log.exception("the driver failed")
             return self.report_all(error)
 
     async def recover(self, instrument: Instrument) -> ReportRequest | None:
         try:
-            verdicts = await _call(instrument.recover, self.experiments)
+            verdicts = await call(instrument.recover, self.experiments)
+        except (Infeasible, Cancelled) as verdict:
+            return self.report_all(verdict)
+        except Fault as fault:  # it may be the recovery's own, so it says nothing of the run
+            log.warning("the driver couldn't recover: %s", fault)
+            return None
         except Exception:
             log.exception("the driver couldn't recover")
             return None
@@ -60,12 +104,21 @@ class Job:
             report = self.report_all(
                 Fault(f"the driver must return a list of {len(tasks)} verdicts, one for each well")
             )
-            report.outcomes[0].notes["returned"] = repr(verdicts)
+            report.outcomes[0].notes["returned"] = _sendable(repr(verdicts))
             return report
-        outcomes = [to_message(Outcome, _fields(verdict)) for verdict in verdicts]
-        for outcome, task in zip(outcomes, tasks, strict=True):
+        outcomes = [to_message(Outcome, _sendable(_fields(verdict))) for verdict in verdicts]
+        for outcome, task, experiment in zip(outcomes, tasks, self.experiments, strict=True):
             outcome.MergeFrom(Outcome(experiment=task.id, parameters=task.parameters))
-        return ReportRequest(run=self.grant.run, outcomes=outcomes)
+            if experiment.unattached:
+                outcome.notes["not attached"] = _sendable("; ".join(experiment.unattached))
+        return ReportRequest(run=self.grant.run, campaign=self.grant.campaign, outcomes=outcomes)
+
+
+def _sendable(value: T) -> T:
+    """Text that came from undecodable bytes would make protobuf refuse the whole report."""
+    if isinstance(value, dict):
+        return cast(T, {_sendable(name): _sendable(item) for name, item in value.items()})
+    return cast(T, value.encode(errors="replace").decode()) if isinstance(value, str) else value
 
 
 def _fields(verdict: object) -> dict[str, Any]:
@@ -78,26 +131,35 @@ def _fields(verdict: object) -> dict[str, Any]:
         case Cancelled():
             return {"state": "cancelled", "detail": str(verdict)}
         case Fault():
-            return {"state": "faulted", "detail": str(verdict), "retry": verdict.retry}
+            return {"state": "faulted", "detail": str(verdict), "retry": bool(verdict.retry)}
+        case LabtideError():
+            return {"state": "faulted", "detail": str(verdict)}
         case Exception():
             return {"state": "faulted", "detail": f"{type(verdict).__name__}: {verdict}"}
     return {"state": "completed", "notes": {"returned": repr(verdict)}}
 
 
-async def _call(method: Callable[[Any], Any], argument: Any) -> Any:
-    if inspect.iscoroutinefunction(method):
-        return await method(argument)
+async def call(method: Callable[..., Any], *arguments: Any) -> Any:
+    """A driver's method, plain or async. Whatever goes wrong in it comes out as an `Exception`."""
+    try:
+        result = method(*arguments) if inspect.iscoroutinefunction(method) else await _in_thread(method, arguments)
+        return await result if inspect.isawaitable(result) else result
+    except (SystemExit, asyncio.CancelledError) as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise Fault(repr(error)) from None
+
+
+async def _in_thread(method: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     future: Future[Any] = Future()
 
     def work() -> None:
         if future.set_running_or_notify_cancel():
             try:
-                future.set_result(method(argument))
-            except (SystemExit, StopIteration) as error:  # asyncio can't carry these
-                future.set_exception(Fault(repr(error)))
+                future.set_result(method(*arguments))
             except BaseException as error:
-                future.set_exception(error)
+                carried = isinstance(error, Exception) and not isinstance(error, StopIteration)  # by asyncio
+                future.set_exception(error if carried else Fault(repr(error)))
 
     threading.Thread(target=work, daemon=True).start()  # a pool's threads would keep a stuck driver's process alive
-    result = await asyncio.wrap_future(future)
-    return await result if inspect.isawaitable(result) else result
+    return await asyncio.wrap_future(future)

@@ -1,12 +1,16 @@
 """The controller's own record on disk, so that a crash neither loses a result nor repeats an action."""
 
+import json
 import sqlite3
+import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from labtide_campaign.errors import Refused
-from labtide_protos.v1.instrument_pb2 import Grant, ReportRequest
+from labtide_protos.v1.instrument_pb2 import AttachRequest, Grant, ReportRequest
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,9 @@ class Entry:
     acted: bool
     """Whether the driver may have been called."""
     report: ReportRequest | None
+    remembered: list[dict[str, Any]]
+    """By experiment, or empty."""
+    files: list[AttachRequest]
 
 
 class Ledger:
@@ -22,33 +29,55 @@ class Ledger:
 
     def __init__(self, folder: Path, instrument: str) -> None:
         self.path = folder / f"{quote(instrument, safe='')}.sqlite"
-        self._database = sqlite3.connect(self.path, isolation_level=None, timeout=1)
+        self._database = sqlite3.connect(self.path, timeout=1, check_same_thread=False)
+        self._lock = threading.Lock()  # a plain driver remembers things from its own thread
         try:
             self._database.executescript(
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-                "CREATE TABLE IF NOT EXISTS runs (run TEXT PRIMARY KEY, granted BLOB, acted INTEGER, report BLOB);"
+                "CREATE TABLE IF NOT EXISTS runs (run TEXT PRIMARY KEY, granted, acted, report, remembered);"
+                "CREATE TABLE IF NOT EXISTS files (run TEXT, request BLOB);"
             )
         except sqlite3.Error as error:
             self._database.close()
             raise Refused(f"{self.path}: {error}; is a controller named {instrument} running already?") from None
 
     def granted(self, grant: Grant) -> None:
-        self._database.execute("INSERT INTO runs VALUES (?, ?, 0, NULL)", (grant.run, grant.SerializeToString()))
+        self._write("INSERT INTO runs VALUES (?, ?, 0, NULL, '[]')", grant.run, grant.SerializeToString())
 
     def acting(self, run: str) -> None:
-        self._database.execute("UPDATE runs SET acted = 1 WHERE run = ?", (run,))
+        self._write("UPDATE runs SET acted = 1 WHERE run = ?", run)
 
-    def finished(self, report: ReportRequest) -> None:
-        self._database.execute("UPDATE runs SET report = ? WHERE run = ?", (report.SerializeToString(), report.run))
+    def remember(self, run: str, remembered: Sequence[dict[str, Any]]) -> None:
+        self._write("UPDATE runs SET remembered = ? WHERE run = ?", json.dumps(remembered), run)
+
+    def finished(self, report: ReportRequest, files: Sequence[AttachRequest] = ()) -> None:
+        """The result first: a disk with no room for the files may still have room for that."""
+        self._write("UPDATE runs SET report = ? WHERE run = ?", report.SerializeToString(), report.run)
+        for file in files:
+            self._write("INSERT INTO files VALUES (?, ?)", report.run, file.SerializeToString())
 
     def forget(self, run: str) -> None:
-        self._database.execute("DELETE FROM runs WHERE run = ?", (run,))
+        with self._lock, self._database:
+            self._database.execute("DELETE FROM files WHERE run = ?", (run,))
+            self._database.execute("DELETE FROM runs WHERE run = ?", (run,))
 
     def entries(self) -> list[Entry]:
+        files = [AttachRequest.FromString(file) for (file,) in self._database.execute("SELECT request FROM files")]
         return [
-            Entry(Grant.FromString(grant), bool(acted), report and ReportRequest.FromString(report))
-            for grant, acted, report in self._database.execute("SELECT granted, acted, report FROM runs")
+            Entry(
+                Grant.FromString(grant),
+                bool(acted),
+                report and ReportRequest.FromString(report),
+                json.loads(remembered),
+                [file for file in files if file.run == run],
+            )
+            for run, grant, acted, report, remembered in self._database.execute("SELECT * FROM runs")
         ]
 
     def close(self) -> None:
-        self._database.close()
+        with self._lock:
+            self._database.close()
+
+    def _write(self, statement: str, *values: object) -> None:
+        with self._lock, self._database:
+            self._database.execute(statement, values)

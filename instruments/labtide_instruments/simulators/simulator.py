@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 
 from labtide_campaign.errors import InvalidInput
-from labtide_instruments.instrument import Cancelled, Experiment, Fault, Infeasible, Instrument, Results, Verdict
+from labtide_instruments.instrument import Cancelled, Experiment, Fault, Infeasible, Instrument, Results, Verdict, only
 
 
 class Simulator(Instrument):
@@ -29,10 +29,7 @@ class Simulator(Instrument):
         raise NotImplementedError
 
     async def run(self, experiment: Experiment) -> Results:
-        (verdict,) = await self.run_plate([experiment])
-        if isinstance(verdict, Exception):
-            raise verdict
-        return verdict
+        return only(await self.run_plate([experiment]))
 
     async def run_plate(self, experiments: Sequence[Experiment]) -> Sequence[Verdict]:
         end = time.monotonic() + self.duration

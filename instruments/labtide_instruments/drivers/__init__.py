@@ -1,0 +1,1 @@
+"""The drivers that an instrument file can name. `load_driver` makes them."""
