@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 PROTOS := $(wildcard protos/labtide_protos/v1/*.proto)
 STUBS ?= protos
 
-.PHONY: demo test lint stubs model-server bench-tools
+.PHONY: demo test lint stubs wheel node-example model-server bench-tools
 
 demo: $(VENV)/.installed
 	$(BIN)/labtide demo
@@ -17,7 +17,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy --platform win32 --package labtide_instruments
+	$(BIN)/mypy --platform win32 --package labtide_instruments --package labtide_campaign --package labtide_protos
 	$(BIN)/lint-imports
 	fresh=$$(mktemp -d) && $(MAKE) --silent stubs STUBS=$$fresh && \
 	  diff --recursive --exclude='*.proto' --exclude='__*' $$fresh/labtide_protos/v1 protos/labtide_protos/v1
@@ -25,6 +25,13 @@ lint: $(VENV)/.dev
 stubs: $(VENV)/.dev
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc --proto_path=protos --python_out=$(STUBS) \
 	  --grpc_python_out=$(STUBS) --mypy_out=quiet:$(STUBS) --mypy_grpc_out=quiet:$(STUBS) $(PROTOS)
+
+# labtide-instruments, for controllers.
+wheel: $(VENV)/.dev
+	$(BIN)/python -m build --wheel --no-isolation --outdir dist instruments
+
+node-example:
+	cd examples/node && npm ci --ignore-scripts --no-audit --no-fund
 
 # Post-training, and a real OpenAI-compatible server, for the tests that need them.
 model-server: $(VENV)/.dev

@@ -69,7 +69,13 @@ def test_each_verdict_of_a_plain_driver_is_recorded(lab):
 
 @pytest.mark.parametrize(
     ("verdict", "reason"),
-    [(KeyError("port"), "KeyError: 'port'"), (SystemExit(3), "SystemExit(3)"), (71.0, "result is missing")],
+    [
+        (KeyError("port"), "KeyError: 'port'"),
+        (OSError("port \udcff"), "OSError: port ?"),
+        (asyncio.CancelledError(), "CancelledError"),
+        (SystemExit(3), "SystemExit(3)"),
+        (71.0, "result is missing"),
+    ],
 )
 def test_a_driver_that_misbehaves_holds_its_instrument(lab, verdict, reason):
     lab.client.submit(scheduled())

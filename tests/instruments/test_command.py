@@ -119,6 +119,7 @@ def test_the_answer_of_a_program_that_outlived_its_controller_is_taken(lab):
     with Program(script(PLATES), program="labtide-instrument") as first:
         until(lambda: Path("doses").exists() and b"born" in (lab.home / "instruments/reactor.sqlite-wal").read_bytes())
         first.process.kill()
+        first.wait()
     with Program("command.yaml", program="labtide-instrument") as second:
         try:
             second.said("is connected")

@@ -5,7 +5,6 @@ import csv
 import re
 import socketserver
 import threading
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -186,7 +185,7 @@ class SilaReactor:
 
         def stop(**_):
             self.calls.append(("Stop",))
-            stops.append(time.monotonic())
+            stops.append(True)
             return {}
 
         limited = sila.Constrained.create(sila.Real, [sila.MaximalInclusive(sila.Real(150))])
@@ -202,7 +201,10 @@ class SilaReactor:
             ),
             sila.UnobservableCommand(identifier="Stop", display_name="Stop", function=stop),
             sila.UnobservableProperty(
-                identifier="Vials", display_name="Vials", data_type=sila.Integer, function=lambda **_: self.vials
+                identifier="Vials",
+                display_name="Vials",
+                data_type=sila.Integer,
+                function=lambda **_: {"Vials": self.vials},
             ),
         ):
             member.add_to_feature(feature)

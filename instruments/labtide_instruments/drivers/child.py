@@ -46,7 +46,7 @@ class Child:
     @classmethod
     def find(cls, files: str, pid: int, born: float) -> Self:
         with contextlib.suppress(psutil.Error):
-            if (process := psutil.Process(pid)).create_time() == born:
+            if abs((process := psutil.Process(pid)).create_time() - born) < 2:  # it shifts as the clock is corrected
                 return cls(Path(files), process)
         return cls(Path(files), None)
 

@@ -118,9 +118,9 @@ def _located(command: Sequence[str], folder: Path) -> list[str]:
 
 def _answers(output: Path, count: int) -> list[dict[str, Any]]:
     """From the whole output or, if the program says other things too, from its last line."""
-    if output.stat().st_size > MAX_OUTPUT:
+    if (size := output.stat().st_size) > MAX_OUTPUT:
         raise Fault(f"the program wrote more than {MAX_OUTPUT // 2**20} MiB; attach large data as a file")
-    text = read_text(output).strip()
+    text = read_text(output).strip() if size else ""
     for candidate in (text, text.rpartition("\n")[2]):
         with contextlib.suppress(ValueError, RecursionError):
             answers = answer if isinstance(answer := json.loads(candidate), list) else [answer]
