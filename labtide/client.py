@@ -2,17 +2,30 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import msgspec
 from google.protobuf.message import Message
 
-from labtide_campaign.errors import InvalidInput
+from labtide_campaign.attachments import Attachment
+from labtide_campaign.cells import Column
+from labtide_campaign.errors import InvalidInput, Refused
 from labtide_campaign.experiments import Experiment, State
-from labtide_campaign.export import write_csv
+from labtide_campaign.export import write_export
 from labtide_campaign.notes import Exchange, Note
-from labtide_campaign.views import CampaignView, Insight, InstrumentView, LabView, ModelReport, Prediction, Verdict
+from labtide_campaign.table_writer import check_writable, write_table
+from labtide_campaign.views import (
+    Action,
+    CampaignView,
+    Insight,
+    InstrumentView,
+    LabView,
+    ModelReport,
+    Prediction,
+    Verdict,
+)
 from labtide_protos.convert import from_message, plain, to_message
 from labtide_protos.line import Line
 from labtide_protos.route import Credentials, Route
@@ -24,6 +37,7 @@ if TYPE_CHECKING:  # pydantic and NumPy load only when a campaign is needed, whi
     from labtide_campaign.campaign import Campaign
 
 T = TypeVar("T")
+_Table = str | Path | Sequence[Mapping[str, Any]]
 
 
 class Client:
@@ -85,24 +99,41 @@ class Client:
         return self._call("Advise", pb.AdviseRequest(campaign=name, adviser=by, json=advice.decode()), CampaignView)
 
     def experiments(self, name: str) -> list[Experiment]:
-        listed = plain(self._send("ListExperiments", pb.CampaignName(campaign=name)))
-        for fields in listed["experiments"]:
-            for key in ("parameters", "results"):
-                fields[key] = {
-                    column: fields[key][column] for column in listed["order"] if column in fields[key]
-                } | fields[key]
-        return msgspec.convert(listed["experiments"], list[Experiment])
+        return self._experiments("ListExperiments", pb.CampaignName(campaign=name))
 
     def export(self, name: str, path: str | Path) -> None:
-        write_csv(self.experiments(name), Path(path))
+        """As CSV, TSV, Excel or JSON, by the file's suffix."""
+        write_export(self.experiments(name), Path(path))
 
-    def import_results(self, name: str, table: str | Path | Sequence[Mapping[str, Any]]) -> Sequence[Verdict]:
+    def import_results(self, name: str, table: _Table, *, dry_run: bool = False) -> Sequence[Verdict]:
         """Earlier results from a file or a list of rows: all of them, or none if any row is refused."""
-        from labtide_campaign.sheets import result_rows
+        return self._send_table("Import", name, table, self.campaign(name).result_columns, dry_run)
 
-        rows, lines = result_rows(table, self.campaign(name).result_columns)
-        answer = plain(self._send("Import", to_message(pb.ImportRequest, {"campaign": name, "rows": _rows(rows)})))
-        return Verdict.placed(msgspec.convert(answer["verdicts"], list[Verdict]), lines)
+    def worksheet(self, name: str, path: str | Path) -> list[Experiment]:
+        """Writes a new file with everything that a person is to do in this campaign, and returns that."""
+        from labtide_campaign import worksheet
+
+        check_writable(path := Path(path))
+        if path.exists():
+            raise InvalidInput(f"{path} exists, and may hold results; give the new worksheet another name")
+        if not (experiments := self._experiments("Worksheet", pb.CampaignName(campaign=name))):
+            view = self.status(name).campaigns[0]
+            raise Refused(f"there is nothing to do by hand: {name} is {view.status} ({view.reason or 'see resume'})")
+        write_table(path, worksheet.rows(self.campaign(name), experiments))
+        return experiments
+
+    def hand_in(self, name: str, table: _Table, *, dry_run: bool = False) -> Sequence[Verdict]:
+        """A worksheet's finished rows: all of them, or none if any is refused. Doing it again changes nothing."""
+        from labtide_campaign import worksheet
+
+        return self._send_table("HandIn", name, table, worksheet.columns(self.campaign(name)), dry_run)
+
+    def files(self, name: str) -> list[Attachment]:
+        """What instruments have attached to the campaign's experiments."""
+        return self._call("ListFiles", pb.CampaignName(campaign=name), dict[str, list[Attachment]])["files"]
+
+    def fetch(self, file: Attachment) -> bytes:
+        return bytes(self._send("FetchFile", pb.FileDigest(digest=file.digest)).content)
 
     def correct(self, experiment: str, results: Mapping[str, float], reason: str = "") -> Experiment:
         return self._call(
@@ -125,6 +156,48 @@ class Client:
             "detail": reason or "settled by an operator",
         }
         return self._call("Settle", to_message(Outcome, outcome), Experiment)
+
+    def retry(self, experiment: str, reason: str = "") -> Experiment:
+        """Run the step again at which an experiment faulted or became unknown."""
+        return self._call("Retry", pb.CorrectRequest(experiment=experiment, reason=reason), Experiment)
+
+    def approve(self, name: str, *ids: str) -> list[Experiment]:
+        """Experiments or plates. A plate is approved as a whole."""
+        return self._experiments("Approve", pb.Selection(campaign=name, ids=ids))
+
+    def reject(self, name: str, *ids: str, reason: str = "") -> list[Experiment]:
+        return self._experiments("Reject", pb.Selection(campaign=name, ids=ids, reason=reason))
+
+    def edit(self, experiment: str, parameters: Mapping[str, Any]) -> Experiment:
+        """Change some parameters of a proposal. That approves it, unless it is on a plate."""
+        request = {"experiment": experiment, "parameters": _rows([parameters])[0]["cells"]}
+        return self._call("Edit", to_message(pb.EditRequest, request), Experiment)
+
+    def queue(self, name: str, *conditions: Mapping[str, Any], repeat: bool = False) -> list[Experiment]:
+        """Experiments of your own. In a campaign with plates, they make one plate."""
+        request = {"campaign": name, "rows": _rows(conditions), "repeat": repeat}
+        return self._experiments("Queue", to_message(pb.QueueRequest, request))
+
+    def accept(self, name: str, *ids: str) -> CampaignView:
+        """Results that a failed control put in doubt are good after all: these or, without any ids, all."""
+        return self._call("Accept", pb.Selection(campaign=name, ids=ids), CampaignView)
+
+    def hold(self, instrument: str, reason: str = "") -> InstrumentView:
+        return self._call("Hold", pb.HoldRequest(instrument=instrument, reason=reason), InstrumentView)
+
+    def drain(self, instrument: str, reason: str = "") -> InstrumentView:
+        return self._call("Hold", pb.HoldRequest(instrument=instrument, reason=reason, drain=True), InstrumentView)
+
+    def reserve(self, instrument: str, name: str, until: datetime) -> InstrumentView:
+        request = pb.ReserveRequest(instrument=instrument, campaign=name, until=until.timestamp())
+        return self._call("Reserve", request, InstrumentView)
+
+    def unreserve(self, instrument: str) -> InstrumentView:
+        return self._call("Reserve", pb.ReserveRequest(instrument=instrument), InstrumentView)
+
+    def history(self, about: str = "", last: int = 100) -> list[Action]:
+        """Who did what, in the lab or about one campaign, experiment, instrument or person."""
+        return self._call("History", pb.HistoryRequest(about=about, last=last), dict[str, list[Action]])["actions"]
 
     def release(self, instrument: str) -> InstrumentView:
         return self._call("Release", pb.InstrumentName(instrument=instrument), InstrumentView)
@@ -163,6 +236,22 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _experiments(self, method: str, request: Message) -> list[Experiment]:
+        listed = plain(self._send(method, request))
+        for fields in listed["experiments"]:
+            for key in ("parameters", "results"):
+                fields[key] = {name: fields[key][name] for name in listed["order"] if name in fields[key]} | fields[key]
+        return msgspec.convert(listed["experiments"], list[Experiment])
+
+    def _send_table(
+        self, method: str, name: str, table: _Table, columns: Mapping[str, Column], dry_run: bool
+    ) -> Sequence[Verdict]:
+        from labtide_campaign.sheets import result_rows
+
+        rows, lines = result_rows(table, columns)
+        request = to_message(pb.ImportRequest, {"campaign": name, "rows": _rows(rows), "dry_run": dry_run})
+        return Verdict.placed(self._call(method, request, dict[str, list[Verdict]])["verdicts"], lines)
 
     def _notes(self, method: str, request: Message) -> list[Note]:
         return self._call(method, request, dict[str, list[Note]])["notes"]

@@ -12,12 +12,12 @@ from labtide_campaign.advice import Advice
 from labtide_campaign.campaign import Campaign
 from labtide_campaign.errors import InvalidInput, LabtideError, NotFound
 from labtide_campaign.experiments import Experiment, State, split_results
-from labtide_campaign.export import write_csv
+from labtide_campaign.export import write_export
 from labtide_campaign.files import write_whole
 from labtide_campaign.schema import validated
 from labtide_campaign.sheets import result_rows
 from labtide_campaign.views import ModelReport, Prediction, Verdict
-from labtide_scheduler.core import campaigns, decisions, records, stopping
+from labtide_scheduler.core import campaigns, decisions, imports, records, stopping
 from labtide_scheduler.core import events as ev
 from labtide_scheduler.core.campaign_state import CampaignState
 from labtide_scheduler.core.lab import Lab
@@ -75,13 +75,17 @@ class Optimizer:
     def add(self, parameters: Mapping[str, Any], results: Mapping[str, Any] | None) -> Experiment:
         """An earlier result, which may lie outside today's ranges. None marks conditions that didn't work."""
         (id,) = self._lab.new_ids(1, self._rng)
-        self._record([records.add(self.campaign, id, parameters, results, time.time())])
+        self._record([imports.add(self.campaign, id, parameters, results, time.time())])
         return _warn_if_invalid(self._copy(id))
 
-    def import_results(self, table: str | Path | Sequence[Mapping[str, Any]]) -> Sequence[Verdict]:
+    def import_results(
+        self, table: str | Path | Sequence[Mapping[str, Any]], *, dry_run: bool = False
+    ) -> Sequence[Verdict]:
         """Earlier results from a file or a list of rows: all of them, or none if any row is refused."""
         rows, lines = result_rows(table, self.campaign.result_columns)
-        events, verdicts = records.import_rows(self._lab, self.campaign, rows, time.time(), self._rng)
+        events, verdicts = imports.record(
+            self._lab, self.campaign, imports.read(self.campaign, rows), time.time(), self._rng, dry_run
+        )
         self._record(events)
         return Verdict.placed(verdicts, lines)
 
@@ -129,7 +133,7 @@ class Optimizer:
         return shifted_model(decisions.decide(self._state, 0).request, self._device)
 
     def export(self, path: str | Path) -> None:
-        write_csv(self.experiments, Path(path))
+        write_export(self.experiments, Path(path))
 
     def save(self, path: str | Path) -> None:
         """The whole history. Experiments that are running can be told after `load`."""

@@ -1,6 +1,7 @@
 """Raw files that belong to an experiment, such as a spectrum. Their content is kept in the journal alone."""
 
-from pathlib import PureWindowsPath
+from collections.abc import Iterable
+from pathlib import Path, PureWindowsPath
 
 from msgspec import Struct
 
@@ -17,6 +18,19 @@ class Attachment(Struct, frozen=True, kw_only=True):
     size: int
     digest: str
     """The SHA-256 of its content."""
+
+
+def places(files: Iterable[Attachment], folder: Path) -> dict[Attachment, Path]:
+    """A folder for each experiment. A later file of the same name, from another step or try, gets a prefix."""
+    paths: dict[Attachment, Path] = {}
+    taken: set[tuple[str, str]] = set()
+    for file in files:
+        for name in (file.experiment, file.name):
+            check_attachment(name, 0)
+        repeated = (key := (file.experiment, file.name.casefold())) in taken
+        paths[file] = folder / file.experiment / (f"{file.digest[:8]} {file.name}" if repeated else file.name)
+        taken.add(key)
+    return paths
 
 
 def check_attachment(name: str, size: int) -> None:

@@ -17,10 +17,11 @@ from labtide_campaign.axis import Axis
 from labtide_campaign.cells import Column
 from labtide_campaign.constraints import IngredientLimit, Linear
 from labtide_campaign.errors import InvalidInput, suggest
+from labtide_campaign.experiments import MAX_RESULTS, Conditions
 from labtide_campaign.goals import Goals, Objective
-from labtide_campaign.options import InstrumentChoice, LlmOptions, Stop
+from labtide_campaign.options import PERSON, Control, InstrumentChoice, LlmOptions, Step, Stop
 from labtide_campaign.parameters import Parameter
-from labtide_campaign.schema import Name, Section, validated
+from labtide_campaign.schema import Name, Section, Text, validated
 from labtide_campaign.sheets import candidate_table, columns_of, results_table
 from labtide_campaign.space import Space, keys
 from labtide_campaign.tables import Table, from_memory, read_table
@@ -28,6 +29,10 @@ from labtide_campaign.yaml_file import read_yaml
 
 TABLES = ("candidates", "earlier", "related")
 """The keys that hold tables."""
+MAX_VALUES = 2_000_000
+"""The steps, levels and choices of all parameters together."""
+MAX_CELLS = 10_000_000
+"""In a list of candidates."""
 
 
 def _table(data: Any, info: ValidationInfo) -> Table | None:
@@ -45,8 +50,13 @@ def _table(data: Any, info: ValidationInfo) -> Table | None:
     else:
         raise ValueError("a campaign that is sent to a scheduler must carry its rows, not the name of a file")
     if candidates:
+        if len(sheet.lines) * len(columns) > MAX_CELLS:
+            raise ValueError(f"it has more than {MAX_CELLS:,} cells")
         return candidate_table(sheet, known["parameters"], known["label"])
-    return results_table(sheet, known["parameters"], known["label"], known["objectives"])
+    table = results_table(sheet, known["parameters"], known["label"], known["objectives"], info.field_name == "earlier")
+    if len(next(iter(table.values()))) > MAX_RESULTS:
+        raise ValueError(f"it has more than {MAX_RESULTS:,} results")
+    return table
 
 
 _TableKey = Annotated[Table | None, PlainValidator(_table), WithJsonSchema({"type": ["string", "array"]})]
@@ -57,15 +67,15 @@ class Campaign(Section):
 
     name: Annotated[Name, Field(max_length=100)] = "campaign"
     """Unique in a lab. The file's own name by default."""
-    description: str = Field(default="", max_length=20_000)
+    description: Text = ""
     """What the experiment is. The LLM reads this."""
     parameters: dict[Name, Parameter] = Field(min_length=1, max_length=200)
     objectives: dict[Name, Objective] = Field(min_length=1, max_length=6)
-    measurements: list[Name] = []  # noqa: RUF012 - pydantic copies defaults
+    measurements: list[Name] = Field(default=[], max_length=200)
     """Results that aren't objectives."""
-    constraints: list[str] = []  # noqa: RUF012
+    constraints: list[str] = Field(default=[], max_length=200)
     """Linear rules on parameters or on results, and limits on the number of ingredients."""
-    forbid: list[Annotated[Region, Field(min_length=1)]] = []  # noqa: RUF012
+    forbid: list[Annotated[Region, Field(min_length=1)]] = Field(default=[], max_length=1000)
     """Combinations that are never run."""
     label: Name | None = None
     """The column that names each of the `candidates`."""
@@ -80,10 +90,15 @@ class Campaign(Section):
     trust: Literal["earned", "stated"] = "earned"
     """With `stated`, advice is believed at its confidence, doesn't age, and may fill the opening: LGBO as published."""
     instrument: InstrumentChoice | None = None
+    workflow: list[Step] = Field(default=[], max_length=20)
+    """In place of `instrument`: the steps that each sample goes through."""
+    controls: list[Control] = Field(default=[], max_length=10)
+    approval: Literal["none", "required"] = "none"
+    """With `required`, a proposal waits until an operator approves it."""
     budget: int | None = Field(default=None, ge=1, le=10**9)
     """The number of experiments."""
     max_running: int | None = Field(default=None, ge=1, le=1536)
-    """Experiments in flight: one by default, or one plate."""
+    """Experiments in flight: by default one, or one plate, for each step."""
     plate_size: int | None = Field(default=None, ge=1, le=1536)
     """Experiments that go to an instrument together."""
     replicates: int = Field(default=1, ge=1, le=100)
@@ -118,6 +133,8 @@ class Campaign(Section):
     def changed(self, **changes: Any) -> Self:
         """A checked copy in which these keys are replaced. Candidates that no longer fit are dropped."""
         document = self.document() | changes
+        if changes.get("instrument") and "workflow" not in changes:
+            document["workflow"] = []
         if self.candidates is not None and "parameters" in changes and "candidates" not in changes:
             unlisted = validated(type(self), document | {"candidates": None, "label": None}, self.name)
             document["candidates"] = unlisted.rows_inside(self.candidates)
@@ -163,10 +180,34 @@ class Campaign(Section):
         limits = [rule for rule in rules if rule.coefficients.keys().isdisjoint(self.parameters)]
         return Goals(self.objectives, self.measurements, limits)
 
-    @property
+    @cached_property
+    def steps(self) -> list[Step]:
+        """The workflow, or `instrument` as its only step."""
+        return [Step(**dict(self.instrument))] if self.instrument else self.workflow
+
+    @cached_property
+    def references(self) -> list[tuple[Conditions, Control]]:
+        """Each control, with its conditions as declared types."""
+        return [(self.space.runnable(control.parameters), control) for control in self.controls]
+
+    @cached_property
     def in_flight(self) -> int:
-        """The most experiments that may run at once."""
-        return self.max_running or self.plate_size or 1
+        """The most experiments that may be under way at once."""
+        return self.max_running or (self.plate_size or 1) * (len(self.workflow) or 1)
+
+    @property
+    def lacking(self) -> list[str]:
+        """The keys that a scheduler needs and this campaign doesn't have."""
+        return [key for key, value in (("instrument", self.steps), ("budget", self.budget)) if not value]
+
+    def check_schedulable(self) -> None:
+        for key in self.lacking:
+            raise InvalidInput(f"{self.name}: {key}: is required on a scheduler")
+
+    def inputs(self, step: int) -> list[str]:
+        """The parameters that a step's instrument is given."""
+        listed = self.steps[step].parameters
+        return list(self.space.axes) if listed is None else listed
 
     @property
     def result_columns(self) -> dict[str, Column]:
@@ -198,6 +239,13 @@ class Campaign(Section):
             )
         return rule
 
+    @field_validator("parameters")
+    @classmethod
+    def _few_enough_values(cls, parameters: dict[str, Parameter]) -> dict[str, Parameter]:
+        if sum(parameter.size for parameter in parameters.values()) > MAX_VALUES:
+            raise ValueError(f"together they have more than {MAX_VALUES:,} values; leave out the finest steps")
+        return parameters
+
     @field_validator("advice", "forbid")
     @classmethod
     def _typed_regions(cls, items: list[Any], info: ValidationInfo) -> list[Any]:
@@ -224,6 +272,8 @@ class Campaign(Section):
                 raise ValueError(f"advice[{position}].where: {error}") from None
         if self.space.candidates is not None and not len(self.space.candidates):
             raise ValueError("candidates: the space is infeasible: no row meets the constraints")
+        self._check_workflow()
+        self._check_controls()
         return self
 
     def _check_objectives(self) -> None:
@@ -238,6 +288,40 @@ class Campaign(Section):
         for name in self.stop.target or ():
             if name not in self.objectives:
                 raise ValueError(f"stop.target: {name!r} is not an objective; {suggest(name, self.objectives)}")
+
+    def _check_workflow(self) -> None:
+        if not (steps := self.workflow):
+            return
+        if self.instrument:
+            raise ValueError("give instrument or workflow, not both")
+        if steps[0].max_waiting:
+            raise ValueError("workflow[0].max_waiting: no sample waits for the first step; put it on the slow one")
+        for position, step in enumerate(steps):
+            kinds = [step.kind for step in steps[position : position + 2]]
+            if step.secure_next and (len(kinds) < 2 or PERSON in kinds):
+                raise ValueError(f"workflow[{position}].secure_next: it needs a next step, and neither can be a person")
+            for name in step.parameters or ():
+                if name not in self.space.axes:
+                    raise ValueError(
+                        f"workflow[{position}].parameters: unknown parameter {name!r}; {suggest(name, self.space.axes)}"
+                    )
+        given = {name for position in range(len(steps)) for name in self.inputs(position)}
+        if unused := [name for name in self.parameters if name not in given]:
+            raise ValueError(f"workflow: no step is given {unused[0]}")
+
+    def _check_controls(self) -> None:
+        for position, control in enumerate(self.controls):
+            try:
+                self.space.runnable(control.parameters)
+            except InvalidInput as error:
+                raise ValueError(f"controls[{position}].parameters: {error}") from None
+            for name in control.expect:
+                if name not in self.goals.names:
+                    raise ValueError(
+                        f"controls[{position}].expect: unknown result {name!r}; {suggest(name, self.goals.names)}"
+                    )
+        if len({tuple(conditions.values()) for conditions, _ in self.references}) < len(self.controls):
+            raise ValueError("controls: two have the same parameters")
 
     def _check_plates(self) -> None:
         if self.plate_size is None:

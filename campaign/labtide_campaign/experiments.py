@@ -10,10 +10,15 @@ from msgspec import Struct
 Value = str | int | float
 Conditions = dict[str, Value]
 
+MAX_RESULTS = 10_000
+"""In one campaign. The model's memory grows with the square of their number."""
+
 
 class State(StrEnum):
     PROPOSED = "proposed"
     RUNNING = "running"
+    WAITING = "waiting"
+    """Between two steps of a workflow."""
     COMPLETED = "completed"
     INFEASIBLE = "infeasible"
     """The conditions don't work. The model learns to avoid them."""
@@ -22,6 +27,8 @@ class State(StrEnum):
     UNKNOWN = "unknown"
     """Contact was lost after the start. Never repeated by itself."""
     CANCELLED = "cancelled"
+    REJECTED = "rejected"
+    """An operator turned the proposal down."""
     RETRACTED = "retracted"
     """A person withdrew the result. Not evidence."""
 
@@ -36,9 +43,15 @@ class Origin(StrEnum):
     """By the LLM, from the model's shortlist."""
     FALLBACK = "fallback"
     IMPORTED = "imported"
+    OPERATOR = "operator"
+    """A person queued or edited it."""
+    CONTROL = "control"
+    """Reference conditions. Not evidence."""
+    RECOVERED = "recovered"
+    """Known only by its report, which reached a restored lab."""
 
 
-class Experiment(Struct, kw_only=True, omit_defaults=True):
+class Experiment(Struct, kw_only=True, omit_defaults=True, gc=False):
     id: str
     """Short and random, to go on a vial."""
     parameters: Conditions
@@ -57,12 +70,28 @@ class Experiment(Struct, kw_only=True, omit_defaults=True):
     plate: str = ""
     well: str = ""
     instrument: str = ""
+    """That of its latest step."""
+    run: str = ""
+    """Its latest use of an instrument."""
     attempts: int = 0
+    """At its latest step."""
+    route: tuple[str, ...] = ()
+    """The instruments of the workflow's earlier steps."""
+    previous: dict[str, Value] = {}
+    """What those steps reported."""
+    approved: bool = False
+    review: str = ""
+    """Why its result is in doubt. The model doesn't learn it until a person accepts it."""
     proposed_at: float = 0.0
     started_at: float = 0.0
     finished_at: float = 0.0
     replicates: int = 1
     """In a best result or a front: the number of experiments whose mean `results` is."""
+
+    @property
+    def step(self) -> int:
+        """The position in the workflow of the step that it is at, or waits for."""
+        return len(self.route)
 
 
 def split_results(reported: Mapping[str, Any]) -> tuple[dict[str, float], dict[str, str]]:

@@ -13,7 +13,7 @@ from pydantic import Field, field_validator, model_validator
 
 from labtide_campaign.axis import TOLERANCE, Array, Mask
 from labtide_campaign.constraints import Linear
-from labtide_campaign.schema import Interval, Name, Number, Section
+from labtide_campaign.schema import Interval, Name, Number, Section, Unit
 from labtide_campaign.space import keys
 
 
@@ -23,7 +23,7 @@ class Objective(Section):
     goal: Literal["maximize", "minimize", "match"]
     value: Number | None = None
     """With `goal: match`: the value to hit."""
-    unit: str = ""
+    unit: Unit = ""
     weight: Annotated[Number, Field(gt=0)] | None = None
     """With weights, the objectives are scaled by their `bounds` and added up. Without, they form a Pareto front."""
     bounds: Interval | None = None

@@ -1,12 +1,17 @@
-"""The parts of a campaign file that say how it is run: its instrument, its LLM, and when it stops."""
+"""The parts of a campaign file that say how it is run: its instruments, its controls, its LLM, and when it stops."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from labtide_campaign.schema import Duration, Name, Number, Section
+from labtide_campaign.schema import Duration, Interval, Name, Number, Section, Text
 from labtide_campaign.yaml_file import Unquoted
+
+PERSON = "person"
+"""The kind of instrument that works from worksheets."""
+
+_Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 
 
 class InstrumentChoice(Section):
@@ -15,7 +20,7 @@ class InstrumentChoice(Section):
     kind: Name
     name: Name | None = None
     """One instrument of that kind. Without it, any will do."""
-    settings: dict[Name, bool | Annotated[int, Field(ge=-(2**63), lt=2**63)] | Number | str] = {}  # noqa: RUF012
+    settings: dict[Name, bool | _Whole | Number | Text] = Field(default={}, max_length=200)
     """Constants for the driver."""
 
     shorthand = ("string",)
@@ -35,6 +40,27 @@ class InstrumentChoice(Section):
         return {name: value.typed() if isinstance(value, Unquoted) else value for name, value in settings.items()}
 
 
+class Step(InstrumentChoice):
+    """One step of a workflow. A bare word stands for `kind`."""
+
+    parameters: list[Name] | None = None
+    """Those that its instrument is given. By default, all."""
+    max_waiting: int | None = Field(default=None, ge=1)
+    """The most samples that may wait for this step. The step before it pauses to keep to that."""
+    secure_next: bool = False
+    """It starts only once a slot for the next step is set aside for the sample."""
+
+
+class Control(Section):
+    """Reference conditions that are run at intervals, to show that the equipment still works."""
+
+    parameters: dict[Name, _Whole | Number | str]
+    expect: dict[Name, Interval] = Field(min_length=1)
+    """The lowest and highest good value of each result. Outside them, the instrument is held."""
+    every: int = Field(default=10, ge=1)
+    """The number of experiments on an instrument between one run of this control and the next."""
+
+
 class LlmOptions(Section):
     """How the campaign uses the LLM that the operator has named, if any."""
 
@@ -48,7 +74,7 @@ class LlmOptions(Section):
     """The most in one prompt. The default leaves room for a reply in a context of 4,096."""
     tokens: int = Field(default=2_000_000, ge=0)
     """The most for the whole campaign. After that it is plain BO."""
-    notes: dict[Name, str] = {  # noqa: RUF012 - pydantic copies defaults
+    notes: Annotated[dict[Name, Text], Field(max_length=20)] = {  # noqa: RUF012 - pydantic copies defaults
         "finding": "something that the results show",
         "relationship": "how parameters act, alone or together",
         "principle": "science that explains the results",

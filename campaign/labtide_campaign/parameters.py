@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from labtide_campaign.schema import Name, Number, Section
+from labtide_campaign.schema import Name, Number, Section, Text, Unit
 
 MAX_STEPS = 1_000_000
 MAX_CHOICES = 1_000
@@ -14,9 +14,9 @@ MAX_CHOICES = 1_000
 class Choice(Section):
     """What is known about one choice, so that the model can tell which choices are alike."""
 
-    smiles: str | None = None
+    smiles: str | None = Field(default=None, max_length=2000)
     """The molecule. Needs the `chem` extra."""
-    descriptors: dict[Name, Number] | None = Field(default=None, min_length=1)
+    descriptors: dict[Name, Number] | None = Field(default=None, min_length=1, max_length=5000)
     """Your own numbers for this choice."""
 
     shorthand = ("null",)
@@ -33,17 +33,17 @@ class Parameter(Section):
     """Lowest and highest value."""
     step: Annotated[Number, Field(gt=0)] | None = None
     """With `range`: the distance between values, counted from the lowest. Integers are `step: 1`."""
-    levels: list[Number] | None = Field(default=None, min_length=1)
+    levels: list[Number] | None = Field(default=None, min_length=1, max_length=MAX_STEPS)
     """The numbers that are allowed."""
     choices: dict[Name, Choice] | None = Field(default=None, min_length=1, max_length=MAX_CHOICES)
     """Categories: a list of names, or a mapping from each name to its `smiles` or `descriptors`."""
     log: bool = False
     """Search on a logarithmic scale."""
-    unit: str = ""
+    unit: Unit = ""
     """An instrument that declares another unit is refused."""
     shared: bool = False
     """One value for a whole plate."""
-    description: str = ""
+    description: Text = ""
     """Shown to the LLM."""
 
     @field_validator("choices", mode="before", json_schema_input_type=list[str | float] | dict[str, Choice | None])
@@ -73,6 +73,13 @@ class Parameter(Section):
         if len(details) > 1:
             raise ValueError("either every choice has smiles or none has, and all must have the same descriptors")
         return self
+
+    @property
+    def size(self) -> int:
+        """About how many values it has. 0 if it is continuous."""
+        if self.range and self.step:
+            return round((self.range[1] - self.range[0]) / self.step)
+        return len(self.levels or self.choices or ())
 
     def _check_range(self, low: float, high: float) -> None:
         if low > high:

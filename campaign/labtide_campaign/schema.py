@@ -43,6 +43,8 @@ def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
 
 
 Name = Annotated[str, Field(max_length=500), AfterValidator(_printable)]
+Text = Annotated[str, Field(max_length=20_000)]
+Unit = Annotated[str, Field(max_length=100)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Interval = Annotated[tuple[Number, Number], AfterValidator(_ordered)]
 Duration = Annotated[

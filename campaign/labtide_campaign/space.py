@@ -86,6 +86,13 @@ class Space:
                 raise InvalidInput(f"{name}: unknown choice {str(value)!r}; {suggest(str(value), axis.labels)}")
         return read
 
+    def runnable(self, conditions: Mapping[str, Any]) -> Conditions:
+        """Like `read`, for conditions that are to be run: they must be allowed."""
+        read = self.read(conditions)
+        if reason := self.why_not(self.encode([read])[0]):
+            raise InvalidInput(reason)
+        return read
+
     def allows(self, points: Array) -> Mask:
         """Which points may be run. Every source of experiments goes through this."""
         allowed = np.logical_and.reduce([holds for holds, _ in self._checks(points)])

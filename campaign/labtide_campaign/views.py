@@ -40,6 +40,10 @@ class CampaignView(Struct, kw_only=True):
     objectives: list[str]
     front: list[Experiment]
     """The best result, or the Pareto front. Empty if no result is feasible."""
+    unapproved: list[Experiment]
+    """Proposals that wait for an operator."""
+    in_doubt: list[Experiment]
+    """Results that a failed control has marked for review."""
     advice: list[AdviceView]
     llm: str
     """How the last query went. Empty if the campaign uses no LLM."""
@@ -59,8 +63,12 @@ class InstrumentView(Struct, kw_only=True):
     name: str
     kind: str
     state: str
-    """idle, busy, held or silent."""
+    """idle, busy, held, draining, drained or silent."""
     reason: str
+    since: float
+    """When it was held, told to drain, or last heard from. Otherwise 0."""
+    reserved_for: str
+    reserved_until: float
     slots: int
     running: list[str]
     progress: str
@@ -79,11 +87,11 @@ class LabView(Struct, kw_only=True):
 
 
 class Verdict(Struct, kw_only=True):
-    """What became of one row of an import."""
+    """What became of one row of an import or a worksheet."""
 
     row: int
     outcome: str
-    """imported, skipped or refused."""
+    """imported, would be imported (in a dry run), skipped or refused."""
     detail: str = ""
 
     @classmethod
@@ -98,6 +106,15 @@ class Verdict(Struct, kw_only=True):
 
     def __str__(self) -> str:
         return ": ".join(filter(None, (f"row {self.row}", self.outcome, self.detail)))
+
+
+class Action(Struct, kw_only=True):
+    """One line of the lab's history."""
+
+    at: float
+    by: str
+    """The name of the caller's token. Empty for what the scheduler did by itself."""
+    what: str
 
 
 class Estimate(Struct, kw_only=True):

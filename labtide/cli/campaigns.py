@@ -24,11 +24,13 @@ def load_checked(path: Path, *, for_scheduler: bool = True) -> "Campaign":
     from labtide_campaign.errors import InvalidInput
     from labtide_scheduler.core import campaigns
     from labtide_scheduler.core.lab import Lab
-    from labtide_workers.planning.domain import check_plannable, check_schedulable
+    from labtide_workers.planning.domain import check_plannable
 
     campaign = Campaign.load(path)
     try:
-        (check_schedulable if for_scheduler else check_plannable)(campaign)
+        if for_scheduler:
+            campaign.check_schedulable()
+        check_plannable(campaign)
         campaigns.submit(Lab(), campaign, time.time(), random.Random())
     except InvalidInput as error:
         raise InvalidInput(f"{path}: {str(error).removeprefix(f'{campaign.name}: ')}") from None
@@ -93,15 +95,20 @@ def watch(client: "Client", names: tuple[str, ...]) -> Any:
 @client_command()
 @click.argument("name")
 def pause(client: "Client", name: str) -> Any:
-    """Start nothing more of a campaign. What is running goes on."""
+    """Start nothing more of a campaign. Samples that are under way go on."""
     return client.pause(name)
 
 
 @client_command()
-@click.argument("name")
-def resume(client: "Client", name: str) -> Any:
+@click.argument("name", required=False)
+@click.option("--all", "every", is_flag=True, help="Every paused campaign, as after a restore.")
+def resume(client: "Client", name: str | None, every: bool) -> Any:
     """Let a paused campaign go on."""
-    return client.resume(name)
+    if every == bool(name):
+        raise click.UsageError("give a campaign's name, or --all")
+    if name:
+        return client.resume(name)
+    return [client.resume(campaign.name) for campaign in client.status().campaigns if campaign.status == "paused"]
 
 
 @client_command()
@@ -130,10 +137,3 @@ def advise(client: "Client", name: str, conditions: tuple[str, ...], confidence:
         else:
             where[key] = {"range": text.split("..")} if ".." in text else text
     return client.advise(name, where, confidence, reason, by)
-
-
-@client_command()
-@click.argument("instrument")
-def release(client: "Client", instrument: str) -> Any:
-    """Let a held instrument work again, once you have seen to it."""
-    return client.release(instrument)

@@ -11,13 +11,14 @@ if TYPE_CHECKING:
     from labtide.client import Client
 
 reason_option = click.option("--reason", default="", help="Kept in the journal.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Give the verdict on each row, and change nothing.")
 
 
 @client_command()
 @click.argument("name")
 @click.argument("file", required=False, type=click.Path(dir_okay=False, path_type=Path))
 def export(client: "Client", name: str, file: Path | None) -> Any:
-    """Write a campaign's experiments as CSV, to FILE or to standard output."""
+    """Write a campaign's experiments to FILE (.csv, .tsv, .xlsx or .json), or as CSV to standard output."""
     from labtide_campaign.export import as_csv
 
     if click.get_current_context().meta["json"] and file is None:
@@ -30,9 +31,57 @@ def export(client: "Client", name: str, file: Path | None) -> Any:
 @client_command("import")
 @click.argument("name")
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
-def import_results(client: "Client", name: str, file: Path) -> Any:
+@dry_run_option
+def import_results(client: "Client", name: str, file: Path, dry_run: bool) -> Any:
     """Add earlier results from a table: all of its rows, or none."""
-    return client.import_results(name, file)
+    return client.import_results(name, file, dry_run=dry_run)
+
+
+@client_command(may_found_lab=True)
+@click.argument("campaign")
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+def worksheet(client: "Client", campaign: str, file: Path) -> Any:
+    """Write the experiments that a person is to do next to a new FILE (.csv or .xlsx).
+
+    CAMPAIGN is a name, or a campaign file, which is submitted first. No scheduler needs to be running.
+    """
+    from labtide.cli.campaigns import load_checked
+
+    if campaign.lower().endswith((".yaml", ".yml")):
+        campaign = client.submit(load_checked(Path(campaign))).name
+    experiments = client.worksheet(campaign, file)
+    click.echo(
+        f"Wrote {file}. Fill it in, then run `labtide hand-in` with the campaign's name and that file.", err=True
+    )
+    return experiments
+
+
+@client_command("hand-in")
+@click.argument("name")
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@dry_run_option
+def hand_in(client: "Client", name: str, file: Path, dry_run: bool) -> Any:
+    """Take the finished rows of a worksheet. Hand it in as often as you like."""
+    return client.hand_in(name, file, dry_run=dry_run)
+
+
+@client_command()
+@click.argument("name")
+@click.argument("folder", required=False, type=click.Path(file_okay=False, path_type=Path))
+def files(client: "Client", name: str, folder: Path | None) -> Any:
+    """List the files that instruments attached to a campaign or, with FOLDER, save them there by experiment."""
+    from labtide_campaign.attachments import places
+    from labtide_campaign.errors import InvalidInput
+    from labtide_campaign.files import write_whole
+
+    attached = client.files(name)
+    for file, path in places(attached, folder).items() if folder else ():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InvalidInput(f"{path.parent}: can't be made: {error.strerror}") from None
+        write_whole(path, client.fetch(file))
+    return attached
 
 
 @client_command()
@@ -61,7 +110,7 @@ def settle(client: "Client", experiment: str, state: str, results: tuple[str, ..
     """Say what became of an unknown experiment.
 
     With completed, give its results as NAME=VALUE. After faulted, the budget isn't charged and the conditions may be
-    chosen again. After cancelled, it is charged and they never are.
+    chosen again. After cancelled, it is charged and they never are. To run the same sample's step again, use retry.
     """
     return client.settle(experiment, state, _numbers(results), reason)
 

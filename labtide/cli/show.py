@@ -15,10 +15,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from labtide_campaign.attachments import Attachment
 from labtide_campaign.experiments import Experiment
 from labtide_campaign.notes import Exchange, Note
 from labtide_campaign.text import printable
-from labtide_campaign.views import CampaignView, InstrumentView, LabView, ModelReport, Prediction, Verdict
+from labtide_campaign.views import Action, CampaignView, InstrumentView, LabView, ModelReport, Prediction, Verdict
 
 if TYPE_CHECKING:
     from labtide_campaign.campaign import Campaign
@@ -74,7 +75,7 @@ def summary(campaign: "Campaign") -> str:
     size = "a continuous space" if any(axis.values is None for axis in sampler.axes) else "a large grid"
     size = size if sampler.listed is None else f"{len(sampler.listed):,} possible experiments"
     goals = ", ".join(f"{objective.goal} {name}" for name, objective in campaign.objectives.items())
-    missing = [key for key in ("instrument", "budget") if getattr(campaign, key) is None]
+    missing = campaign.lacking
     return f"valid; {goals}; {size}" + (f"; a scheduler also needs {' and '.join(missing)}" if missing else "")
 
 
@@ -95,10 +96,13 @@ def _lines(answer: Any) -> Iterator[str]:
         case CampaignView():
             yield f"{answer.name}: {answer.status}, {answer.spent}/{answer.budget}" + _aside(answer.reason)
         case InstrumentView():
-            yield f"{answer.name}: {answer.state}"
+            yield f"{answer.name}: {answer.state}" + _aside(_instrument_note(answer))
+        case Action():
+            yield f"{_local(answer.at, '%Y-%m-%d %H:%M:%S')}  {answer.by or 'the scheduler'}: {answer.what}"
+        case Attachment():
+            yield f"{answer.experiment}: {answer.name}, {answer.size:,} bytes"
         case Experiment():
-            results = _values(answer.results) or "no results"
-            yield f"{answer.id}: {answer.state}, {results} at {_values(answer.parameters)}"
+            yield _experiment(answer)
         case Prediction():
             for name, estimate in answer.results.items():
                 yield f"{name}: {estimate.mean:.4g} (95% interval {estimate.low:.4g} to {estimate.high:.4g})"
@@ -140,6 +144,8 @@ def _details(campaign: CampaignView) -> Iterator[str]:
         mean = f" (mean of {leader.replicates})" if leader.replicates > 1 else ""
         kind = "best" if len(campaign.front) == 1 else "on the front"
         yield f"  {kind}: {_values(leader.results)}{mean} at {_values(leader.parameters)} [{leader.id}]"
+    yield from (f"  to approve: {_experiment(proposal)}" for proposal in campaign.unapproved)
+    yield from (f"  to review: {_experiment(doubted)}{_aside(doubted.review)}" for doubted in campaign.in_doubt)
     for advice in campaign.advice:
         weight = f"confidence {advice.confidence:g}, trust {advice.trust:.2f}"
         yield f"  advice from {advice.adviser}, {weight}: {advice.where}" + _aside(advice.reason)
@@ -158,15 +164,49 @@ def _lab(view: LabView, most: int | None = None) -> RenderableType:
             _text(campaign.name), campaign.status, bar, spent, _text(_best(campaign)), _text(campaign.reason)
         )
     for instrument in view.instruments[:most]:
-        note = instrument.reason or " ".join([*instrument.running[:4], instrument.progress])
-        instruments.add_row(_text(instrument.name), instrument.state, _text(note))
+        instruments.add_row(_text(instrument.name), instrument.state, _text(_instrument_note(instrument)))
     parts: list[RenderableType] = [campaigns if view.campaigns else "No campaigns."]
     parts += [_text(_progress(view))] if most and len(view.campaigns) > most else []
     parts += ["", instruments] if view.instruments else []
     for lost in view.unknown[:most]:
-        age = f"started {(time.time() - lost.started_at) / 60:.0f} min ago"
+        age = f"started {_age(lost.started_at)} ago" if lost.started_at else "perhaps never started"
         parts.append(_text(f"Unknown: experiment {lost.id} of {lost.campaign}, {age}: {lost.detail}"))
+    for campaign in [campaign for campaign in view.campaigns if campaign.in_doubt][:most]:
+        count = len(campaign.in_doubt)
+        parts.append(_text(f"To review: {count} of {campaign.name}'s results; see `labtide accept` and `retract`"))
     return Group(*parts)
+
+
+def _experiment(experiment: Experiment) -> str:
+    where = f" (plate {experiment.plate}, {experiment.well})" if experiment.plate else ""
+    state = "approved" if experiment.approved and experiment.state == "proposed" else experiment.state
+    results = f", {_values(experiment.results)}" if experiment.results else ""
+    return f"{experiment.id}{where}: {state}{results} at {_values(experiment.parameters)}"
+
+
+def _instrument_note(instrument: InstrumentView) -> str:
+    parts = [
+        f"for {_age(instrument.since)}: {instrument.reason}" if instrument.since else instrument.reason,
+        " ".join([*instrument.running[:4], instrument.progress]).strip(),
+        instrument.reserved_for
+        and f"reserved for {instrument.reserved_for} until {_local(instrument.reserved_until, '%Y-%m-%d %H:%M')}",
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def _age(since: float) -> str:
+    seconds = max(0, time.time() - since)
+    return (
+        f"{seconds:.0f} s"
+        if seconds < 120
+        else f"{seconds / 60:.0f} min"
+        if seconds < 7200
+        else f"{seconds / 3600:.0f} h"
+    )
+
+
+def _local(stamp: float, form: str) -> str:
+    return time.strftime(form, time.localtime(stamp))
 
 
 def _progress(view: LabView) -> str:

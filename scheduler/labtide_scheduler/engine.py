@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from labtide_campaign.errors import NotFound, Unavailable
-from labtide_campaign.notes import Exchange
 from labtide_scheduler.access.rules import CALLER
 from labtide_scheduler.core import events as ev
 from labtide_scheduler.core.campaign_state import CampaignState
@@ -79,12 +78,6 @@ class Engine:
         await self.committed()
         entries = (entry for entry in self._journal.read() if needle in entry)
         return await asyncio.to_thread(look, (e for entry in entries for e in ev.decode(entry, self._journal.name)))
-
-    async def exchanges(self, campaign: str) -> list[Exchange]:  # TRANSITION
-        return await self.recorded(
-            lambda events: [e.exchange for e in events if isinstance(e, ev.Exchanged) and e.campaign == campaign],
-            b'"Exchanged"',
-        )
 
     async def file(self, digest: str) -> bytes:
         def read(position: int) -> bytes:

@@ -28,8 +28,7 @@ class Scheduler:
 
     async def work_with(self, workers: Workers) -> None:
         """Plans, asks for advice and watches leases, until it is cancelled."""
-        self.workers, self._guidance = workers, Guidance(self.engine, workers)
-        self.library = self._guidance.library
+        self.workers, self._guidance = workers, Guidance(self.engine, workers, self.library)
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(PlanningDesk(self.engine, workers, self._guidance, self.metrics).run())
@@ -51,5 +50,5 @@ class Scheduler:
 
     def refresh_metrics(self) -> None:
         lab, live = self.engine.lab, self.live()
-        instruments = [instrument_view(instrument, live) for instrument in lab.instruments.values()]
+        instruments = [instrument_view(lab, instrument, live) for instrument in lab.instruments.values()]
         self.metrics.show([state.status for state in lab.campaigns.values()], instruments)

@@ -76,7 +76,7 @@ def test_text_from_elsewhere_is_never_markup_or_terminal_codes(lab):
         (["run", "missing.yaml"], 2, "missing.yaml: No such file"),
         (["run", "bowl.yaml", "--replay", "bowl.yaml"], 2, "there is no column"),
         (["run", "bowl.yaml", "--export", "bowl.yaml"], 2, "would overwrite an input"),
-        (["run", "bowl.yaml", "--export", "no/out.csv"], 2, "its folder doesn't exist"),
+        (["run", "bowl.yaml", "--export", "no/out.csv"], 2, "there is no folder no"),
         (["run", "bowl.yaml", "--llm-url", "http://127.0.0.1"], 2, "needs --llm-model"),
         (["run", "bowl.yaml", "--store", "postgres://"], 2, "--store takes a URL"),
     ],

@@ -198,6 +198,27 @@ class Experiment(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class PreviousEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _common_pb2.Value: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _common_pb2.Value | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     CAMPAIGN_FIELD_NUMBER: _builtins.int
     PARAMETERS_FIELD_NUMBER: _builtins.int
@@ -216,19 +237,25 @@ class Experiment(_message.Message):
     STARTED_AT_FIELD_NUMBER: _builtins.int
     FINISHED_AT_FIELD_NUMBER: _builtins.int
     REPLICATES_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
+    ROUTE_FIELD_NUMBER: _builtins.int
+    PREVIOUS_FIELD_NUMBER: _builtins.int
+    APPROVED_FIELD_NUMBER: _builtins.int
+    REVIEW_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     campaign: _builtins.str
     state: _builtins.str
-    """proposed, running, completed, infeasible, faulted, unknown, cancelled or retracted."""
+    """proposed, running, waiting, completed, infeasible, faulted, unknown, cancelled, rejected or retracted."""
     detail: _builtins.str
     """Why it is in its state."""
     origin: _builtins.str
-    """How it was chosen: opening, advice, model, selected, fallback or imported."""
+    """How it was chosen: opening, advice, model, selected, fallback, imported, operator, control or recovered."""
     fallback: _builtins.str
     """Why the LLM's advice or the model wasn't used, if one was meant to be."""
     plate: _builtins.str
     well: _builtins.str
     instrument: _builtins.str
+    """These two are for its latest step."""
     attempts: _builtins.int
     proposed_at: _builtins.float
     """Seconds since 1970, or 0."""
@@ -236,6 +263,11 @@ class Experiment(_message.Message):
     finished_at: _builtins.float
     replicates: _builtins.int
     """In a front: the number of experiments whose mean `results` is."""
+    run: _builtins.str
+    """Its latest use of an instrument."""
+    approved: _builtins.bool
+    review: _builtins.str
+    """Why its result is in doubt. The model doesn't learn it until a person accepts it."""
     @_builtins.property
     def parameters(self) -> _containers.MessageMap[_builtins.str, _common_pb2.Value]: ...
     @_builtins.property
@@ -248,6 +280,12 @@ class Experiment(_message.Message):
     def advisers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Whose advice shaped the choice."""
 
+    @_builtins.property
+    def route(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The instruments of the workflow's earlier steps, and what they reported."""
+
+    @_builtins.property
+    def previous(self) -> _containers.MessageMap[_builtins.str, _common_pb2.Value]: ...
     def __init__(
         self,
         *,
@@ -269,10 +307,15 @@ class Experiment(_message.Message):
         started_at: _builtins.float = ...,
         finished_at: _builtins.float = ...,
         replicates: _builtins.int = ...,
+        run: _builtins.str = ...,
+        route: _abc.Iterable[_builtins.str] | None = ...,
+        previous: _abc.Mapping[_builtins.str, _common_pb2.Value] | None = ...,
+        approved: _builtins.bool = ...,
+        review: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["advisers", b"advisers", "attempts", b"attempts", "campaign", b"campaign", "detail", b"detail", "fallback", b"fallback", "finished_at", b"finished_at", "id", b"id", "instrument", b"instrument", "notes", b"notes", "origin", b"origin", "parameters", b"parameters", "plate", b"plate", "proposed_at", b"proposed_at", "replicates", b"replicates", "results", b"results", "started_at", b"started_at", "state", b"state", "well", b"well"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["advisers", b"advisers", "approved", b"approved", "attempts", b"attempts", "campaign", b"campaign", "detail", b"detail", "fallback", b"fallback", "finished_at", b"finished_at", "id", b"id", "instrument", b"instrument", "notes", b"notes", "origin", b"origin", "parameters", b"parameters", "plate", b"plate", "previous", b"previous", "proposed_at", b"proposed_at", "replicates", b"replicates", "results", b"results", "review", b"review", "route", b"route", "run", b"run", "started_at", b"started_at", "state", b"state", "well", b"well"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -372,6 +415,8 @@ class CampaignView(_message.Message):
     ADVICE_FIELD_NUMBER: _builtins.int
     LLM_FIELD_NUMBER: _builtins.int
     WRITING_FIELD_NUMBER: _builtins.int
+    UNAPPROVED_FIELD_NUMBER: _builtins.int
+    IN_DOUBT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     status: _builtins.str
     """running, paused, finished or cancelled."""
@@ -399,6 +444,14 @@ class CampaignView(_message.Message):
     def advice(self) -> _containers.RepeatedCompositeFieldContainer[Global___AdviceView]:
         """The advice that counts now."""
 
+    @_builtins.property
+    def unapproved(self) -> _containers.RepeatedCompositeFieldContainer[Global___Experiment]:
+        """Proposals that wait for an operator."""
+
+    @_builtins.property
+    def in_doubt(self) -> _containers.RepeatedCompositeFieldContainer[Global___Experiment]:
+        """Results that a failed control has marked for review."""
+
     def __init__(
         self,
         *,
@@ -414,10 +467,12 @@ class CampaignView(_message.Message):
         advice: _abc.Iterable[Global___AdviceView] | None = ...,
         llm: _builtins.str = ...,
         writing: _builtins.bool = ...,
+        unapproved: _abc.Iterable[Global___Experiment] | None = ...,
+        in_doubt: _abc.Iterable[Global___Experiment] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["advice", b"advice", "budget", b"budget", "counts", b"counts", "front", b"front", "llm", b"llm", "name", b"name", "needs_operator", b"needs_operator", "objectives", b"objectives", "reason", b"reason", "spent", b"spent", "status", b"status", "writing", b"writing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["advice", b"advice", "budget", b"budget", "counts", b"counts", "front", b"front", "in_doubt", b"in_doubt", "llm", b"llm", "name", b"name", "needs_operator", b"needs_operator", "objectives", b"objectives", "reason", b"reason", "spent", b"spent", "status", b"status", "unapproved", b"unapproved", "writing", b"writing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -435,16 +490,24 @@ class InstrumentView(_message.Message):
     RUNNING_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
     BUSY_SECONDS_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    RESERVED_FOR_FIELD_NUMBER: _builtins.int
+    RESERVED_UNTIL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     kind: _builtins.str
     state: _builtins.str
-    """idle, busy, held or silent."""
+    """idle, busy, held, draining, drained or silent."""
     reason: _builtins.str
-    """Why it is held."""
+    """Why it is in that state."""
     slots: _builtins.int
     progress: _builtins.str
     busy_seconds: _builtins.float
     """Summed over its slots."""
+    since: _builtins.float
+    """When it was held, told to drain, or last heard from, in seconds since 1970. Otherwise 0."""
+    reserved_for: _builtins.str
+    """A campaign, or ""."""
+    reserved_until: _builtins.float
     @_builtins.property
     def running(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The ids of the experiments in its slots."""
@@ -460,10 +523,13 @@ class InstrumentView(_message.Message):
         running: _abc.Iterable[_builtins.str] | None = ...,
         progress: _builtins.str = ...,
         busy_seconds: _builtins.float = ...,
+        since: _builtins.float = ...,
+        reserved_for: _builtins.str = ...,
+        reserved_until: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_seconds", b"busy_seconds", "kind", b"kind", "name", b"name", "progress", b"progress", "reason", b"reason", "running", b"running", "slots", b"slots", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_seconds", b"busy_seconds", "kind", b"kind", "name", b"name", "progress", b"progress", "reason", b"reason", "reserved_for", b"reserved_for", "reserved_until", b"reserved_until", "running", b"running", "since", b"since", "slots", b"slots", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -556,7 +622,10 @@ class ImportRequest(_message.Message):
 
     CAMPAIGN_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
     campaign: _builtins.str
+    dry_run: _builtins.bool
+    """Gives the verdicts, and changes nothing."""
     @_builtins.property
     def rows(self) -> _containers.RepeatedCompositeFieldContainer[Global___Row]: ...
     def __init__(
@@ -564,10 +633,11 @@ class ImportRequest(_message.Message):
         *,
         campaign: _builtins.str = ...,
         rows: _abc.Iterable[Global___Row] | None = ...,
+        dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["campaign", b"campaign", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["campaign", b"campaign", "dry_run", b"dry_run", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -583,7 +653,7 @@ class Verdict(_message.Message):
     row: _builtins.int
     """Counted from 1."""
     outcome: _builtins.str
-    """imported, skipped or refused."""
+    """imported, would be imported, skipped or refused."""
     detail: _builtins.str
     def __init__(
         self,
@@ -665,6 +735,320 @@ class CorrectRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CorrectRequest: _TypeAlias = CorrectRequest  # noqa: Y015
+
+@_typing.final
+class Selection(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAMPAIGN_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    campaign: _builtins.str
+    reason: _builtins.str
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of experiments, or of plates."""
+
+    def __init__(
+        self,
+        *,
+        campaign: _builtins.str = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["campaign", b"campaign", "ids", b"ids", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Selection: _TypeAlias = Selection  # noqa: Y015
+
+@_typing.final
+class EditRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ParametersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _common_pb2.Value: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _common_pb2.Value | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    EXPERIMENT_FIELD_NUMBER: _builtins.int
+    PARAMETERS_FIELD_NUMBER: _builtins.int
+    experiment: _builtins.str
+    @_builtins.property
+    def parameters(self) -> _containers.MessageMap[_builtins.str, _common_pb2.Value]:
+        """Those that change."""
+
+    def __init__(
+        self,
+        *,
+        experiment: _builtins.str = ...,
+        parameters: _abc.Mapping[_builtins.str, _common_pb2.Value] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["experiment", b"experiment", "parameters", b"parameters"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EditRequest: _TypeAlias = EditRequest  # noqa: Y015
+
+@_typing.final
+class QueueRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAMPAIGN_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    REPEAT_FIELD_NUMBER: _builtins.int
+    campaign: _builtins.str
+    repeat: _builtins.bool
+    """Allows conditions that the campaign already has. Without it, a resend is refused and so queues nothing twice."""
+    @_builtins.property
+    def rows(self) -> _containers.RepeatedCompositeFieldContainer[Global___Row]:
+        """In a campaign with plates, they make one plate."""
+
+    def __init__(
+        self,
+        *,
+        campaign: _builtins.str = ...,
+        rows: _abc.Iterable[Global___Row] | None = ...,
+        repeat: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["campaign", b"campaign", "repeat", b"repeat", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___QueueRequest: _TypeAlias = QueueRequest  # noqa: Y015
+
+@_typing.final
+class HoldRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INSTRUMENT_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    DRAIN_FIELD_NUMBER: _builtins.int
+    instrument: _builtins.str
+    reason: _builtins.str
+    drain: _builtins.bool
+    """It still serves the samples that are already under way."""
+    def __init__(
+        self,
+        *,
+        instrument: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        drain: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drain", b"drain", "instrument", b"instrument", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HoldRequest: _TypeAlias = HoldRequest  # noqa: Y015
+
+@_typing.final
+class ReserveRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INSTRUMENT_FIELD_NUMBER: _builtins.int
+    CAMPAIGN_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    instrument: _builtins.str
+    campaign: _builtins.str
+    """"" ends the reservation."""
+    until: _builtins.float
+    """Seconds since 1970."""
+    def __init__(
+        self,
+        *,
+        instrument: _builtins.str = ...,
+        campaign: _builtins.str = ...,
+        until: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["campaign", b"campaign", "instrument", b"instrument", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReserveRequest: _TypeAlias = ReserveRequest  # noqa: Y015
+
+@_typing.final
+class HistoryRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ABOUT_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    about: _builtins.str
+    """A campaign, an experiment, an instrument or a token's name. "" is the whole lab."""
+    last: _builtins.int
+    """How many of the latest actions, 10,000 at most. 0 means 100."""
+    def __init__(
+        self,
+        *,
+        about: _builtins.str = ...,
+        last: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["about", b"about", "last", b"last"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HistoryRequest: _TypeAlias = HistoryRequest  # noqa: Y015
+
+@_typing.final
+class Action(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AT_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    WHAT_FIELD_NUMBER: _builtins.int
+    at: _builtins.float
+    """Seconds since 1970."""
+    by: _builtins.str
+    """The name of the caller's token. "" for what the scheduler did by itself."""
+    what: _builtins.str
+    def __init__(
+        self,
+        *,
+        at: _builtins.float = ...,
+        by: _builtins.str = ...,
+        what: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "by", b"by", "what", b"what"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Action: _TypeAlias = Action  # noqa: Y015
+
+@_typing.final
+class ActionList(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACTIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def actions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Action]: ...
+    def __init__(
+        self,
+        *,
+        actions: _abc.Iterable[Global___Action] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ActionList: _TypeAlias = ActionList  # noqa: Y015
+
+@_typing.final
+class Attachment(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EXPERIMENT_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    experiment: _builtins.str
+    name: _builtins.str
+    size: _builtins.int
+    digest: _builtins.str
+    """The SHA-256 of its content."""
+    def __init__(
+        self,
+        *,
+        experiment: _builtins.str = ...,
+        name: _builtins.str = ...,
+        size: _builtins.int = ...,
+        digest: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "experiment", b"experiment", "name", b"name", "size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Attachment: _TypeAlias = Attachment  # noqa: Y015
+
+@_typing.final
+class FileList(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attachment]: ...
+    def __init__(
+        self,
+        *,
+        files: _abc.Iterable[Global___Attachment] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FileList: _TypeAlias = FileList  # noqa: Y015
+
+@_typing.final
+class FileDigest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DIGEST_FIELD_NUMBER: _builtins.int
+    digest: _builtins.str
+    def __init__(
+        self,
+        *,
+        digest: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FileDigest: _TypeAlias = FileDigest  # noqa: Y015
+
+@_typing.final
+class FileContent(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONTENT_FIELD_NUMBER: _builtins.int
+    content: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        content: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FileContent: _TypeAlias = FileContent  # noqa: Y015
 
 @_typing.final
 class ExplainRequest(_message.Message):

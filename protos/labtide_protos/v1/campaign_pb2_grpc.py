@@ -95,15 +95,80 @@ class CampaignServiceStub:
                 request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.CorrectRequest.SerializeToString,
                 response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.Experiment.FromString,
                 _registered_method=True)
+        self.Worksheet = channel.unary_unary(
+                '/labtide.v1.CampaignService/Worksheet',
+                request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.CampaignName.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.ExperimentList.FromString,
+                _registered_method=True)
+        self.HandIn = channel.unary_unary(
+                '/labtide.v1.CampaignService/HandIn',
+                request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.ImportRequest.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.ImportResponse.FromString,
+                _registered_method=True)
+        self.ListFiles = channel.unary_unary(
+                '/labtide.v1.CampaignService/ListFiles',
+                request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.CampaignName.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.FileList.FromString,
+                _registered_method=True)
+        self.FetchFile = channel.unary_unary(
+                '/labtide.v1.CampaignService/FetchFile',
+                request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.FileDigest.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.FileContent.FromString,
+                _registered_method=True)
+        self.Approve = channel.unary_unary(
+                '/labtide.v1.CampaignService/Approve',
+                request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.Selection.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.ExperimentList.FromString,
+                _registered_method=True)
+        self.Reject = channel.unary_unary(
+                '/labtide.v1.CampaignService/Reject',
+                request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.Selection.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.ExperimentList.FromString,
+                _registered_method=True)
+        self.Edit = channel.unary_unary(
+                '/labtide.v1.CampaignService/Edit',
+                request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.EditRequest.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.Experiment.FromString,
+                _registered_method=True)
+        self.Queue = channel.unary_unary(
+                '/labtide.v1.CampaignService/Queue',
+                request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.QueueRequest.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.ExperimentList.FromString,
+                _registered_method=True)
+        self.Accept = channel.unary_unary(
+                '/labtide.v1.CampaignService/Accept',
+                request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.Selection.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.CampaignView.FromString,
+                _registered_method=True)
         self.Settle = channel.unary_unary(
                 '/labtide.v1.CampaignService/Settle',
                 request_serializer=labtide__protos_dot_v1_dot_common__pb2.Outcome.SerializeToString,
                 response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.Experiment.FromString,
                 _registered_method=True)
+        self.Retry = channel.unary_unary(
+                '/labtide.v1.CampaignService/Retry',
+                request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.CorrectRequest.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.Experiment.FromString,
+                _registered_method=True)
+        self.Hold = channel.unary_unary(
+                '/labtide.v1.CampaignService/Hold',
+                request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.HoldRequest.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.InstrumentView.FromString,
+                _registered_method=True)
         self.Release = channel.unary_unary(
                 '/labtide.v1.CampaignService/Release',
                 request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.InstrumentName.SerializeToString,
                 response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.InstrumentView.FromString,
+                _registered_method=True)
+        self.Reserve = channel.unary_unary(
+                '/labtide.v1.CampaignService/Reserve',
+                request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.ReserveRequest.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.InstrumentView.FromString,
+                _registered_method=True)
+        self.History = channel.unary_unary(
+                '/labtide.v1.CampaignService/History',
+                request_serializer=labtide__protos_dot_v1_dot_campaign__pb2.HistoryRequest.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.ActionList.FromString,
                 _registered_method=True)
         self.Explain = channel.unary_unary(
                 '/labtide.v1.CampaignService/Explain',
@@ -221,6 +286,69 @@ class CampaignServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Worksheet(self, request, context):
+        """Starts what a person can do next in a campaign, and returns everything that is out with a person.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def HandIn(self, request, context):
+        """Takes a worksheet's finished rows: all of them, or none if any is refused. Doing it again changes nothing. Besides
+        parameters and results, a row has labtide_experiment, labtide_run, labtide_outcome and labtide_note.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListFiles(self, request, context):
+        """The files that instruments have attached to a campaign's experiments.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FetchFile(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Approve(self, request, context):
+        """Lets proposals run. A plate is approved as a whole.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Reject(self, request, context):
+        """Their conditions aren't proposed again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Edit(self, request, context):
+        """Changes a proposal that waits for approval. That approves it, unless it is on a plate.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Queue(self, request, context):
+        """Experiments of the caller's own. They go before the planner's.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Accept(self, request, context):
+        """Gives the model the results that a failed control put in doubt: these or, without any ids, all.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Settle(self, request, context):
         """Says what became of an unknown experiment.
         """
@@ -228,8 +356,35 @@ class CampaignServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Retry(self, request, context):
+        """Runs the step again at which an experiment faulted or became unknown. `results` is ignored.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Hold(self, request, context):
+        """The instrument finishes its runs, and starts no more.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Release(self, request, context):
-        """Lifts an instrument's hold, and frees the slots of its cancelled runs.
+        """Ends a hold or a drain, and frees the slots of cancelled runs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Reserve(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def History(self, request, context):
+        """Who did what, oldest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -339,15 +494,80 @@ def add_CampaignServiceServicer_to_server(servicer, server):
                     request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.CorrectRequest.FromString,
                     response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.Experiment.SerializeToString,
             ),
+            'Worksheet': grpc.unary_unary_rpc_method_handler(
+                    servicer.Worksheet,
+                    request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.CampaignName.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.ExperimentList.SerializeToString,
+            ),
+            'HandIn': grpc.unary_unary_rpc_method_handler(
+                    servicer.HandIn,
+                    request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.ImportRequest.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.ImportResponse.SerializeToString,
+            ),
+            'ListFiles': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListFiles,
+                    request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.CampaignName.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.FileList.SerializeToString,
+            ),
+            'FetchFile': grpc.unary_unary_rpc_method_handler(
+                    servicer.FetchFile,
+                    request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.FileDigest.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.FileContent.SerializeToString,
+            ),
+            'Approve': grpc.unary_unary_rpc_method_handler(
+                    servicer.Approve,
+                    request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.Selection.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.ExperimentList.SerializeToString,
+            ),
+            'Reject': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reject,
+                    request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.Selection.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.ExperimentList.SerializeToString,
+            ),
+            'Edit': grpc.unary_unary_rpc_method_handler(
+                    servicer.Edit,
+                    request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.EditRequest.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.Experiment.SerializeToString,
+            ),
+            'Queue': grpc.unary_unary_rpc_method_handler(
+                    servicer.Queue,
+                    request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.QueueRequest.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.ExperimentList.SerializeToString,
+            ),
+            'Accept': grpc.unary_unary_rpc_method_handler(
+                    servicer.Accept,
+                    request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.Selection.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.CampaignView.SerializeToString,
+            ),
             'Settle': grpc.unary_unary_rpc_method_handler(
                     servicer.Settle,
                     request_deserializer=labtide__protos_dot_v1_dot_common__pb2.Outcome.FromString,
                     response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.Experiment.SerializeToString,
             ),
+            'Retry': grpc.unary_unary_rpc_method_handler(
+                    servicer.Retry,
+                    request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.CorrectRequest.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.Experiment.SerializeToString,
+            ),
+            'Hold': grpc.unary_unary_rpc_method_handler(
+                    servicer.Hold,
+                    request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.HoldRequest.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.InstrumentView.SerializeToString,
+            ),
             'Release': grpc.unary_unary_rpc_method_handler(
                     servicer.Release,
                     request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.InstrumentName.FromString,
                     response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.InstrumentView.SerializeToString,
+            ),
+            'Reserve': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reserve,
+                    request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.ReserveRequest.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.InstrumentView.SerializeToString,
+            ),
+            'History': grpc.unary_unary_rpc_method_handler(
+                    servicer.History,
+                    request_deserializer=labtide__protos_dot_v1_dot_campaign__pb2.HistoryRequest.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_campaign__pb2.ActionList.SerializeToString,
             ),
             'Explain': grpc.unary_unary_rpc_method_handler(
                     servicer.Explain,
@@ -715,6 +935,249 @@ class CampaignService:
             _registered_method=True)
 
     @staticmethod
+    def Worksheet(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.CampaignService/Worksheet',
+            labtide__protos_dot_v1_dot_campaign__pb2.CampaignName.SerializeToString,
+            labtide__protos_dot_v1_dot_campaign__pb2.ExperimentList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def HandIn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.CampaignService/HandIn',
+            labtide__protos_dot_v1_dot_campaign__pb2.ImportRequest.SerializeToString,
+            labtide__protos_dot_v1_dot_campaign__pb2.ImportResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListFiles(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.CampaignService/ListFiles',
+            labtide__protos_dot_v1_dot_campaign__pb2.CampaignName.SerializeToString,
+            labtide__protos_dot_v1_dot_campaign__pb2.FileList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchFile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.CampaignService/FetchFile',
+            labtide__protos_dot_v1_dot_campaign__pb2.FileDigest.SerializeToString,
+            labtide__protos_dot_v1_dot_campaign__pb2.FileContent.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Approve(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.CampaignService/Approve',
+            labtide__protos_dot_v1_dot_campaign__pb2.Selection.SerializeToString,
+            labtide__protos_dot_v1_dot_campaign__pb2.ExperimentList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Reject(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.CampaignService/Reject',
+            labtide__protos_dot_v1_dot_campaign__pb2.Selection.SerializeToString,
+            labtide__protos_dot_v1_dot_campaign__pb2.ExperimentList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Edit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.CampaignService/Edit',
+            labtide__protos_dot_v1_dot_campaign__pb2.EditRequest.SerializeToString,
+            labtide__protos_dot_v1_dot_campaign__pb2.Experiment.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Queue(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.CampaignService/Queue',
+            labtide__protos_dot_v1_dot_campaign__pb2.QueueRequest.SerializeToString,
+            labtide__protos_dot_v1_dot_campaign__pb2.ExperimentList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Accept(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.CampaignService/Accept',
+            labtide__protos_dot_v1_dot_campaign__pb2.Selection.SerializeToString,
+            labtide__protos_dot_v1_dot_campaign__pb2.CampaignView.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Settle(request,
             target,
             options=(),
@@ -742,6 +1205,60 @@ class CampaignService:
             _registered_method=True)
 
     @staticmethod
+    def Retry(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.CampaignService/Retry',
+            labtide__protos_dot_v1_dot_campaign__pb2.CorrectRequest.SerializeToString,
+            labtide__protos_dot_v1_dot_campaign__pb2.Experiment.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Hold(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.CampaignService/Hold',
+            labtide__protos_dot_v1_dot_campaign__pb2.HoldRequest.SerializeToString,
+            labtide__protos_dot_v1_dot_campaign__pb2.InstrumentView.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Release(request,
             target,
             options=(),
@@ -758,6 +1275,60 @@ class CampaignService:
             '/labtide.v1.CampaignService/Release',
             labtide__protos_dot_v1_dot_campaign__pb2.InstrumentName.SerializeToString,
             labtide__protos_dot_v1_dot_campaign__pb2.InstrumentView.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Reserve(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.CampaignService/Reserve',
+            labtide__protos_dot_v1_dot_campaign__pb2.ReserveRequest.SerializeToString,
+            labtide__protos_dot_v1_dot_campaign__pb2.InstrumentView.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def History(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.CampaignService/History',
+            labtide__protos_dot_v1_dot_campaign__pb2.HistoryRequest.SerializeToString,
+            labtide__protos_dot_v1_dot_campaign__pb2.ActionList.FromString,
             options,
             channel_credentials,
             insecure,

@@ -60,10 +60,36 @@ class CampaignServiceStub:
     """Replaces some of an experiment's results. The journal keeps the old ones."""
     Retract: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.CorrectRequest, _campaign_pb2.Experiment]
     """Takes a result away from the model. `results` is ignored."""
+    Worksheet: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.CampaignName, _campaign_pb2.ExperimentList]
+    """Starts what a person can do next in a campaign, and returns everything that is out with a person."""
+    HandIn: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.ImportRequest, _campaign_pb2.ImportResponse]
+    """Takes a worksheet's finished rows: all of them, or none if any is refused. Doing it again changes nothing. Besides
+    parameters and results, a row has labtide_experiment, labtide_run, labtide_outcome and labtide_note.
+    """
+    ListFiles: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.CampaignName, _campaign_pb2.FileList]
+    """The files that instruments have attached to a campaign's experiments."""
+    FetchFile: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.FileDigest, _campaign_pb2.FileContent]
+    Approve: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.Selection, _campaign_pb2.ExperimentList]
+    """Lets proposals run. A plate is approved as a whole."""
+    Reject: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.Selection, _campaign_pb2.ExperimentList]
+    """Their conditions aren't proposed again."""
+    Edit: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.EditRequest, _campaign_pb2.Experiment]
+    """Changes a proposal that waits for approval. That approves it, unless it is on a plate."""
+    Queue: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.QueueRequest, _campaign_pb2.ExperimentList]
+    """Experiments of the caller's own. They go before the planner's."""
+    Accept: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.Selection, _campaign_pb2.CampaignView]
+    """Gives the model the results that a failed control put in doubt: these or, without any ids, all."""
     Settle: _grpc.UnaryUnaryMultiCallable[_common_pb2.Outcome, _campaign_pb2.Experiment]
     """Says what became of an unknown experiment."""
+    Retry: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.CorrectRequest, _campaign_pb2.Experiment]
+    """Runs the step again at which an experiment faulted or became unknown. `results` is ignored."""
+    Hold: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.HoldRequest, _campaign_pb2.InstrumentView]
+    """The instrument finishes its runs, and starts no more."""
     Release: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.InstrumentName, _campaign_pb2.InstrumentView]
-    """Lifts an instrument's hold, and frees the slots of its cancelled runs."""
+    """Ends a hold or a drain, and frees the slots of cancelled runs."""
+    Reserve: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.ReserveRequest, _campaign_pb2.InstrumentView]
+    History: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.HistoryRequest, _campaign_pb2.ActionList]
+    """Who did what, oldest first."""
     Explain: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.ExplainRequest, _campaign_pb2.Insight]
     """Predictions at the given conditions or, without any, a report on the model of each result."""
     Report: _grpc.UnaryUnaryMultiCallable[_campaign_pb2.CampaignName, _campaign_pb2.CampaignReport]
@@ -100,10 +126,36 @@ class CampaignServiceAsyncStub(CampaignServiceStub):
     """Replaces some of an experiment's results. The journal keeps the old ones."""
     Retract: _aio.UnaryUnaryMultiCallable[_campaign_pb2.CorrectRequest, _campaign_pb2.Experiment]  # type: ignore[assignment]
     """Takes a result away from the model. `results` is ignored."""
+    Worksheet: _aio.UnaryUnaryMultiCallable[_campaign_pb2.CampaignName, _campaign_pb2.ExperimentList]  # type: ignore[assignment]
+    """Starts what a person can do next in a campaign, and returns everything that is out with a person."""
+    HandIn: _aio.UnaryUnaryMultiCallable[_campaign_pb2.ImportRequest, _campaign_pb2.ImportResponse]  # type: ignore[assignment]
+    """Takes a worksheet's finished rows: all of them, or none if any is refused. Doing it again changes nothing. Besides
+    parameters and results, a row has labtide_experiment, labtide_run, labtide_outcome and labtide_note.
+    """
+    ListFiles: _aio.UnaryUnaryMultiCallable[_campaign_pb2.CampaignName, _campaign_pb2.FileList]  # type: ignore[assignment]
+    """The files that instruments have attached to a campaign's experiments."""
+    FetchFile: _aio.UnaryUnaryMultiCallable[_campaign_pb2.FileDigest, _campaign_pb2.FileContent]  # type: ignore[assignment]
+    Approve: _aio.UnaryUnaryMultiCallable[_campaign_pb2.Selection, _campaign_pb2.ExperimentList]  # type: ignore[assignment]
+    """Lets proposals run. A plate is approved as a whole."""
+    Reject: _aio.UnaryUnaryMultiCallable[_campaign_pb2.Selection, _campaign_pb2.ExperimentList]  # type: ignore[assignment]
+    """Their conditions aren't proposed again."""
+    Edit: _aio.UnaryUnaryMultiCallable[_campaign_pb2.EditRequest, _campaign_pb2.Experiment]  # type: ignore[assignment]
+    """Changes a proposal that waits for approval. That approves it, unless it is on a plate."""
+    Queue: _aio.UnaryUnaryMultiCallable[_campaign_pb2.QueueRequest, _campaign_pb2.ExperimentList]  # type: ignore[assignment]
+    """Experiments of the caller's own. They go before the planner's."""
+    Accept: _aio.UnaryUnaryMultiCallable[_campaign_pb2.Selection, _campaign_pb2.CampaignView]  # type: ignore[assignment]
+    """Gives the model the results that a failed control put in doubt: these or, without any ids, all."""
     Settle: _aio.UnaryUnaryMultiCallable[_common_pb2.Outcome, _campaign_pb2.Experiment]  # type: ignore[assignment]
     """Says what became of an unknown experiment."""
+    Retry: _aio.UnaryUnaryMultiCallable[_campaign_pb2.CorrectRequest, _campaign_pb2.Experiment]  # type: ignore[assignment]
+    """Runs the step again at which an experiment faulted or became unknown. `results` is ignored."""
+    Hold: _aio.UnaryUnaryMultiCallable[_campaign_pb2.HoldRequest, _campaign_pb2.InstrumentView]  # type: ignore[assignment]
+    """The instrument finishes its runs, and starts no more."""
     Release: _aio.UnaryUnaryMultiCallable[_campaign_pb2.InstrumentName, _campaign_pb2.InstrumentView]  # type: ignore[assignment]
-    """Lifts an instrument's hold, and frees the slots of its cancelled runs."""
+    """Ends a hold or a drain, and frees the slots of cancelled runs."""
+    Reserve: _aio.UnaryUnaryMultiCallable[_campaign_pb2.ReserveRequest, _campaign_pb2.InstrumentView]  # type: ignore[assignment]
+    History: _aio.UnaryUnaryMultiCallable[_campaign_pb2.HistoryRequest, _campaign_pb2.ActionList]  # type: ignore[assignment]
+    """Who did what, oldest first."""
     Explain: _aio.UnaryUnaryMultiCallable[_campaign_pb2.ExplainRequest, _campaign_pb2.Insight]  # type: ignore[assignment]
     """Predictions at the given conditions or, without any, a report on the model of each result."""
     Report: _aio.UnaryUnaryMultiCallable[_campaign_pb2.CampaignName, _campaign_pb2.CampaignReport]  # type: ignore[assignment]
@@ -211,6 +263,79 @@ class CampaignServiceServicer(metaclass=_abc_1.ABCMeta):
         """Takes a result away from the model. `results` is ignored."""
 
     @_abc_1.abstractmethod
+    def Worksheet(
+        self,
+        request: _campaign_pb2.CampaignName,
+        context: _ServicerContext,
+    ) -> _typing.Union[_campaign_pb2.ExperimentList, _abc.Awaitable[_campaign_pb2.ExperimentList]]:
+        """Starts what a person can do next in a campaign, and returns everything that is out with a person."""
+
+    @_abc_1.abstractmethod
+    def HandIn(
+        self,
+        request: _campaign_pb2.ImportRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_campaign_pb2.ImportResponse, _abc.Awaitable[_campaign_pb2.ImportResponse]]:
+        """Takes a worksheet's finished rows: all of them, or none if any is refused. Doing it again changes nothing. Besides
+        parameters and results, a row has labtide_experiment, labtide_run, labtide_outcome and labtide_note.
+        """
+
+    @_abc_1.abstractmethod
+    def ListFiles(
+        self,
+        request: _campaign_pb2.CampaignName,
+        context: _ServicerContext,
+    ) -> _typing.Union[_campaign_pb2.FileList, _abc.Awaitable[_campaign_pb2.FileList]]:
+        """The files that instruments have attached to a campaign's experiments."""
+
+    @_abc_1.abstractmethod
+    def FetchFile(
+        self,
+        request: _campaign_pb2.FileDigest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_campaign_pb2.FileContent, _abc.Awaitable[_campaign_pb2.FileContent]]: ...
+
+    @_abc_1.abstractmethod
+    def Approve(
+        self,
+        request: _campaign_pb2.Selection,
+        context: _ServicerContext,
+    ) -> _typing.Union[_campaign_pb2.ExperimentList, _abc.Awaitable[_campaign_pb2.ExperimentList]]:
+        """Lets proposals run. A plate is approved as a whole."""
+
+    @_abc_1.abstractmethod
+    def Reject(
+        self,
+        request: _campaign_pb2.Selection,
+        context: _ServicerContext,
+    ) -> _typing.Union[_campaign_pb2.ExperimentList, _abc.Awaitable[_campaign_pb2.ExperimentList]]:
+        """Their conditions aren't proposed again."""
+
+    @_abc_1.abstractmethod
+    def Edit(
+        self,
+        request: _campaign_pb2.EditRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_campaign_pb2.Experiment, _abc.Awaitable[_campaign_pb2.Experiment]]:
+        """Changes a proposal that waits for approval. That approves it, unless it is on a plate."""
+
+    @_abc_1.abstractmethod
+    def Queue(
+        self,
+        request: _campaign_pb2.QueueRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_campaign_pb2.ExperimentList, _abc.Awaitable[_campaign_pb2.ExperimentList]]:
+        """Experiments of the caller's own. They go before the planner's."""
+
+    @_abc_1.abstractmethod
+    def Accept(
+        self,
+        request: _campaign_pb2.Selection,
+        context: _ServicerContext,
+    ) -> _typing.Union[_campaign_pb2.CampaignView, _abc.Awaitable[_campaign_pb2.CampaignView]]:
+        """Gives the model the results that a failed control put in doubt: these or, without any ids, all."""
+
+    @_abc_1.abstractmethod
     def Settle(
         self,
         request: _common_pb2.Outcome,
@@ -219,12 +344,43 @@ class CampaignServiceServicer(metaclass=_abc_1.ABCMeta):
         """Says what became of an unknown experiment."""
 
     @_abc_1.abstractmethod
+    def Retry(
+        self,
+        request: _campaign_pb2.CorrectRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_campaign_pb2.Experiment, _abc.Awaitable[_campaign_pb2.Experiment]]:
+        """Runs the step again at which an experiment faulted or became unknown. `results` is ignored."""
+
+    @_abc_1.abstractmethod
+    def Hold(
+        self,
+        request: _campaign_pb2.HoldRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_campaign_pb2.InstrumentView, _abc.Awaitable[_campaign_pb2.InstrumentView]]:
+        """The instrument finishes its runs, and starts no more."""
+
+    @_abc_1.abstractmethod
     def Release(
         self,
         request: _campaign_pb2.InstrumentName,
         context: _ServicerContext,
     ) -> _typing.Union[_campaign_pb2.InstrumentView, _abc.Awaitable[_campaign_pb2.InstrumentView]]:
-        """Lifts an instrument's hold, and frees the slots of its cancelled runs."""
+        """Ends a hold or a drain, and frees the slots of cancelled runs."""
+
+    @_abc_1.abstractmethod
+    def Reserve(
+        self,
+        request: _campaign_pb2.ReserveRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_campaign_pb2.InstrumentView, _abc.Awaitable[_campaign_pb2.InstrumentView]]: ...
+
+    @_abc_1.abstractmethod
+    def History(
+        self,
+        request: _campaign_pb2.HistoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_campaign_pb2.ActionList, _abc.Awaitable[_campaign_pb2.ActionList]]:
+        """Who did what, oldest first."""
 
     @_abc_1.abstractmethod
     def Explain(

@@ -499,9 +499,13 @@ class ReportRequest(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     OUTCOMES_FIELD_NUMBER: _builtins.int
     CAMPAIGN_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     campaign: _builtins.str
-    """The grant's campaign. With it, a lab that was restored from a backup can take in results that it never asked for."""
+    """The grant's campaign and step. With them, a lab that was restored from a backup can take in the results of a run
+    that began after the backup was made.
+    """
+    step: _builtins.int
     @_builtins.property
     def outcomes(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Outcome]:
         """One for each of the run's tasks. A task that is left out counts as faulted."""
@@ -512,10 +516,11 @@ class ReportRequest(_message.Message):
         run: _builtins.str = ...,
         outcomes: _abc.Iterable[_common_pb2.Outcome] | None = ...,
         campaign: _builtins.str = ...,
+        step: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["campaign", b"campaign", "outcomes", b"outcomes", "run", b"run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["campaign", b"campaign", "outcomes", b"outcomes", "run", b"run", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -557,7 +562,9 @@ class ReportResponse(_message.Message):
 
     RECOGNISED_FIELD_NUMBER: _builtins.int
     recognised: _builtins.bool
-    """False if this lab never started that run. Keep the report then: it may belong to another lab."""
+    """False if this lab never started that run, and hasn't taken its results. Keep the report then: it may belong to
+    another lab.
+    """
     def __init__(
         self,
         *,

@@ -12,7 +12,7 @@ from labtide_protos.v1 import instrument_pb2 as pb
 from labtide_protos.v1.instrument_pb2_grpc import InstrumentServiceServicer
 from labtide_scheduler.api.calls import answers, read_outcome
 from labtide_scheduler.core import files
-from labtide_scheduler.core.sharing import units
+from labtide_scheduler.core.instrument_state import units
 from labtide_scheduler.scheduler import Scheduler
 
 
@@ -31,16 +31,25 @@ class InstrumentService(InstrumentServiceServicer):
         seconds = min(request.wait_seconds, 60) if request.wait_seconds > 0 else 20
         if (grant := await self._dispatcher.claim(request.connection, seconds)) is None:
             return {}
-        campaign = self._engine.lab.campaign(grant.experiments[0].campaign).campaign
+        job, given = grant.job, grant.job.campaign.inputs(grant.job.step)
+        tasks = [
+            {
+                "id": e.id,
+                "parameters": {name: e.parameters[name] for name in given},
+                "well": e.well,
+                "previous": e.previous,
+            }
+            for e in job.experiments
+        ]
         return {
             "grant": {
                 "run": grant.run,
-                "campaign": campaign.name,
-                "tasks": [{"id": e.id, "parameters": e.parameters, "well": e.well} for e in grant.experiments],
-                "settings": campaign.instrument and campaign.instrument.settings,
-                "units": units(campaign),
-                "plate": grant.experiments[0].plate,
-                "step": 1,
+                "campaign": job.campaign.name,
+                "tasks": tasks,
+                "settings": job.wanted.settings,
+                "units": units(job.campaign),
+                "plate": job.experiments[0].plate,
+                "step": job.step + 1,
             }
         }
 
@@ -63,4 +72,5 @@ class InstrumentService(InstrumentServiceServicer):
 
     @answers(pb.ReportResponse)
     async def Report(self, request: pb.ReportRequest) -> Any:
-        return {"recognised": await self._dispatcher.report(request.run, list(map(read_outcome, request.outcomes)))}
+        outcomes = list(map(read_outcome, request.outcomes))
+        return {"recognised": await self._dispatcher.report(request.run, outcomes, request.campaign, request.step)}

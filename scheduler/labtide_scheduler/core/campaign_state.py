@@ -15,6 +15,7 @@ from labtide_scheduler.core.dialogue import Dialogue
 from labtide_scheduler.core.trust import trust
 from labtide_workers.planning.requests import Counsel, Evidence
 
+MEASURED = (State.COMPLETED, State.INFEASIBLE)
 FILE_ADVISER = "campaign file"
 MOST_ADVICE = 20
 """Of the advice that people give during a run, the newest this many count."""
@@ -32,6 +33,12 @@ class CampaignState:
     by_state: dict[State, dict[str, Experiment]] = field(default_factory=lambda: {state: {} for state in State})
     evidence: dict[str, Experiment] = field(default_factory=dict)
     """Completed and infeasible experiments, in the order of their results."""
+    in_doubt: dict[str, Experiment] = field(default_factory=dict)
+    """Those that would be evidence, had a control not failed."""
+    replaced: dict[str, dict[str, float]] = field(default_factory=dict)
+    """The first results of experiments that have since been corrected."""
+    started_on: dict[str, list[Experiment]] = field(default_factory=dict)
+    """By instrument, in order. Kept while the campaign has controls."""
     spent: int = 0
     origins: Counter[Origin] = field(default_factory=Counter)
     revision: int = 0
@@ -47,8 +54,6 @@ class CampaignState:
     dialogue: Dialogue = field(default_factory=Dialogue)
     notes: list[str] = field(default_factory=list)
     """The ids of those that the LLM took from this campaign."""
-    notes_judged_on: tuple[int, int] | None = None
-    """Saves testing the same notes against the same results again."""
     duration: float | None = None
     """A running mean of an experiment's seconds."""
     served_at: float = 0.0
@@ -67,6 +72,15 @@ class CampaignState:
         return self.by_state[State.RUNNING]
 
     @property
+    def waiting(self) -> dict[str, Experiment]:
+        return self.by_state[State.WAITING]
+
+    @property
+    def under_way(self) -> int:
+        """What counts against `max_running`."""
+        return len(self.running) + len(self.waiting)
+
+    @property
     def unknown(self) -> dict[str, Experiment]:
         return self.by_state[State.UNKNOWN]
 
@@ -74,18 +88,23 @@ class CampaignState:
     def budget_left(self) -> int:
         return (self.campaign.budget or 2**62) - self.spent
 
+    def needs_approval(self, proposal: Experiment) -> bool:
+        return self.campaign.approval == "required" and not proposal.approved and not proposal.attempts
+
     def enter(self, experiment: Experiment) -> None:
         """Count an experiment in its present state. `leave` undoes this."""
         self.experiments[experiment.id] = self.by_state[experiment.state][experiment.id] = experiment
         self.spent += _uses_budget(experiment)
         self.origins[experiment.origin] += 1
-        if experiment.state in (State.COMPLETED, State.INFEASIBLE):
-            self.evidence[experiment.id], self._front = experiment, None
+        if experiment.state in MEASURED and experiment.origin is not Origin.CONTROL:
+            (self.in_doubt if experiment.review else self.evidence)[experiment.id] = experiment
+            self._front = None
 
     def leave(self, experiment: Experiment) -> None:
         del self.by_state[experiment.state][experiment.id]
         self.spent -= _uses_budget(experiment)
         self.origins[experiment.origin] -= 1
+        self.in_doubt.pop(experiment.id, None)
         if self.evidence.pop(experiment.id, None) is not None:
             self._front = None
 
@@ -129,7 +148,7 @@ class CampaignState:
 
     @property
     def _own_results(self) -> int:
-        return self.spent - len(self.running) - len(self.unknown)
+        return self.spent - self.under_way - len(self.unknown)
 
     @property
     def has_model_advice(self) -> bool:
@@ -163,6 +182,6 @@ class CampaignState:
 
 
 def _uses_budget(experiment: Experiment) -> bool:
-    if experiment.origin is Origin.IMPORTED or experiment.state in (State.PROPOSED, State.FAULTED):
+    if experiment.origin is Origin.IMPORTED or experiment.state in (State.PROPOSED, State.FAULTED, State.REJECTED):
         return False
-    return experiment.state is not State.CANCELLED or bool(experiment.instrument)
+    return experiment.state is not State.CANCELLED or bool(experiment.run)

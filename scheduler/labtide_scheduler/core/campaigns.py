@@ -2,17 +2,18 @@
 
 import hashlib
 import random
+from collections.abc import Iterable
 
 import msgspec
 
 from labtide_campaign.advice import Advice
 from labtide_campaign.campaign import TABLES, Campaign
 from labtide_campaign.errors import InvalidInput, Refused
-from labtide_campaign.experiments import State
+from labtide_campaign.experiments import Experiment, Origin, State
 from labtide_campaign.tables import rows_of
 from labtide_campaign.views import Status
 from labtide_scheduler.core import events as ev
-from labtide_scheduler.core import records
+from labtide_scheduler.core import imports
 from labtide_scheduler.core.campaign_state import CampaignState
 from labtide_scheduler.core.lab import Lab, parsed_campaigns
 
@@ -42,12 +43,15 @@ def change(lab: Lab, campaign: Campaign, now: float, rng: random.Random) -> list
                 f"{state.name}: {key}.{changed[0]} can't be added, removed, or given another kind or unit, "
                 "because the results so far would lose their meaning; start a new campaign and import them"
             )
+    if _route(state.campaign) != _route(campaign) and (state.under_way or state.unknown):
+        raise Refused(f"{state.name}: its workflow's steps can't change while samples are under way; pause it first")
     imported = _import_earlier(lab, campaign, now, rng) if "earlier" in differing else []
-    return [*withdraw_proposals(state, now), *_define(lab, campaign, now), *imported]
+    dropped = [e for e in state.proposed.values() if e.origin is not Origin.OPERATOR or not allows(campaign, e)]
+    return [*withdraw(state, dropped, "the campaign was changed", now), *_define(lab, campaign, now), *imported]
 
 
 def pause(lab: Lab, name: str, now: float) -> list[ev.Event]:
-    """Nothing new starts. What is running goes on."""
+    """Nothing new starts. Samples that are under way go on through their steps."""
     return _switch(lab.campaign(name), Status.PAUSED, now)
 
 
@@ -60,10 +64,11 @@ def cancel(lab: Lab, name: str, now: float) -> list[ev.Event]:
     state = lab.campaign(name)
     if not (switched := _switch(state, Status.CANCELLED, now)):
         return []
+    why = "campaign cancelled"
     stopped = [
-        ev.Moved(at=now, experiment=id, state=State.CANCELLED, detail="campaign cancelled") for id in state.running
+        ev.Moved(at=now, experiment=id, state=State.CANCELLED, detail=why) for id in (*state.running, *state.waiting)
     ]
-    return [*withdraw_proposals(state, now), *stopped, *switched]
+    return [*withdraw(state, state.proposed.values(), why, now), *stopped, *switched]
 
 
 def advise(lab: Lab, name: str, adviser: str, advice: Advice, now: float) -> list[ev.Event]:
@@ -73,12 +78,23 @@ def advise(lab: Lab, name: str, adviser: str, advice: Advice, now: float) -> lis
     return [ev.Advised(at=now, campaign=name, adviser=adviser, advice=document)]
 
 
-def withdraw_proposals(state: CampaignState, now: float) -> list[ev.Event]:
-    """One that is waiting to be tried again stays on record, as faulted."""
-    untried = [id for id, experiment in state.proposed.items() if not experiment.attempts]
-    events: list[ev.Event] = [ev.Withdrawn(at=now, campaign=state.name, experiments=untried)] if untried else []
-    retries = (experiment for experiment in state.proposed.values() if experiment.attempts)
-    return [*events, *(ev.Moved(at=now, experiment=e.id, state=State.FAULTED, detail=e.detail) for e in retries)]
+def withdraw(state: CampaignState, proposals: Iterable[Experiment], why: str, now: float) -> list[ev.Event]:
+    """One that waits to be tried again stays on record as faulted, and one that a person approved as cancelled."""
+    events: list[ev.Event] = []
+    dropped = []
+    for proposal in proposals:
+        if proposal.attempts:
+            events.append(ev.Moved(at=now, experiment=proposal.id, state=State.FAULTED, detail=proposal.detail))
+        elif proposal.approved:
+            events.append(ev.Moved(at=now, experiment=proposal.id, state=State.CANCELLED, detail=why))
+        else:
+            dropped.append(proposal.id)
+    return [*events, ev.Withdrawn(at=now, campaign=state.name, experiments=dropped)] if dropped else events
+
+
+def allows(campaign: Campaign, experiment: Experiment) -> bool:
+    """Whether an experiment from before a change lies in today's space."""
+    return bool(campaign.space.allows(campaign.space.encode([experiment.parameters]))[0])
 
 
 def _switch(state: CampaignState, status: Status, now: float) -> list[ev.Event]:
@@ -107,7 +123,7 @@ def _define(lab: Lab, campaign: Campaign, now: float) -> list[ev.Event]:
 def _import_earlier(lab: Lab, campaign: Campaign, now: float, rng: random.Random) -> list[ev.Event]:
     if campaign.earlier is None:
         return []
-    events, verdicts = records.import_rows(lab, campaign, rows_of(campaign.earlier), now, rng)
+    events, verdicts = imports.record(lab, campaign, imports.read(campaign, rows_of(campaign.earlier)), now, rng)
     for verdict in verdicts:
         if verdict.outcome == "refused":
             raise InvalidInput(f"{campaign.name}: earlier: result {verdict.row}: {verdict.detail}")
@@ -119,6 +135,11 @@ def _differences(old: Campaign, new: Campaign) -> list[str]:
         return []
     before, after = old.document(), new.document()
     return [key for key in before | after if before.get(key) != after.get(key)]
+
+
+def _route(campaign: Campaign) -> list[str]:
+    """A campaign with one step can move to another instrument at any time."""
+    return [step.kind for step in campaign.workflow] if len(campaign.workflow) > 1 else []
 
 
 def _meanings(campaign: Campaign) -> dict[str, dict[str, object]]:

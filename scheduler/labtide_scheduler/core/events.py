@@ -9,7 +9,7 @@ from msgspec import Struct
 from labtide_campaign.attachments import Attachment
 from labtide_campaign.equipment import Equipment
 from labtide_campaign.errors import InvalidInput
-from labtide_campaign.experiments import Conditions, Experiment, State
+from labtide_campaign.experiments import Conditions, Experiment, State, Value
 from labtide_campaign.notes import Exchange, Hypothesis, Note, Standing
 from labtide_campaign.tables import Table
 from labtide_campaign.views import Status
@@ -89,6 +89,30 @@ class Imported(_Event, kw_only=True):
     experiments: list[Experiment]
 
 
+class Queued(_Event, kw_only=True):
+    """Experiments that the planner didn't choose: an operator's own, or a control."""
+
+    campaign: str
+    experiments: list[Experiment]
+
+
+class Approved(_Event, kw_only=True):
+    campaign: str
+    experiments: list[str]
+
+
+class Edited(_Event, kw_only=True):
+    experiment: str
+    parameters: Conditions
+
+
+class Doubted(_Event, kw_only=True):
+    campaign: str
+    experiments: list[str]
+    reason: str
+    """Empty when a person accepts their results."""
+
+
 class Advised(_Event, kw_only=True):
     """By a person."""
 
@@ -155,6 +179,15 @@ class Held(_Event, kw_only=True):
     instrument: str
     reason: str
     """Empty when the instrument is released."""
+    drain: bool = False
+    """Whether it still serves the samples that are already under way."""
+
+
+class Reserved(_Event, kw_only=True):
+    instrument: str
+    campaign: str
+    """Empty when the reservation is ended."""
+    until: float = 0.0
 
 
 class Started(_Event, kw_only=True):
@@ -163,6 +196,16 @@ class Started(_Event, kw_only=True):
     """Empty when they are handed to the caller of an `Optimizer`."""
     instrument: str = ""
     connection: str = ""
+    secured: Sequence[str] = ()
+    """The instruments on which a slot is set aside for the next steps, in their order."""
+
+
+class Advanced(_Event, kw_only=True):
+    """An experiment finished a step that isn't its last."""
+
+    experiment: str
+    outputs: dict[str, Value]
+    state: State = State.WAITING
 
 
 class Moved(_Event, kw_only=True):
@@ -193,14 +236,18 @@ class Closed(_Event, kw_only=True):
     run: str
     report: str = ""
     """The digest of its report. Empty if a person settled it."""
+    faulted: bool = False
+    """Whether the equipment failed on all of it."""
 
 
 class Stray(_Event, kw_only=True):
-    """A report that changes no experiment. It is kept all the same."""
+    """A report that no run took in as it stood. It is kept all the same."""
 
     run: str
     report: str
     outcomes: list[Outcome]
+    adopted: bool = False
+    """Whether a restored lab took its results, though it doesn't know the run."""
 
 
 class Attached(_Event, kw_only=True):
@@ -212,8 +259,9 @@ class Attached(_Event, kw_only=True):
 Event = (
     Opened | Restored | TokenIssued | TokenRevoked
     | TableStored | Defined | StatusSet | Planned | Withdrawn | Imported | Advised
+    | Queued | Approved | Edited | Doubted
     | Exchanged | Consulted | Written | Noted | NoteJudged | NotesRemoved
-    | Registered | Held | Started | Moved | Closed | Stray | Attached
+    | Registered | Held | Reserved | Started | Advanced | Moved | Closed | Stray | Attached
 )  # fmt: skip
 
 _decoder = msgspec.json.Decoder(list[Event])

@@ -56,7 +56,7 @@ def weighed(state: CampaignState, query: Consulted, insights: Insights, thinking
 
 
 def _best_and_latest(state: CampaignState) -> list[Experiment]:
-    goals, completed = state.campaign.goals, list(state.by_state[State.COMPLETED].values())
+    goals, completed = state.campaign.goals, [e for e in state.evidence.values() if e.state is State.COMPLETED]
     scores = goals.scores(goals.values([experiment.results for experiment in completed]))[:, 0]
     best = [*state.front()[:_SHOWN], *(completed[row] for row in (-scores).argsort()[:_SHOWN].tolist())]
     pairs = zip_longest(best, islice(reversed(state.evidence.values()), _SHOWN))

@@ -31,9 +31,8 @@ def remove(lab: Lab, which: str, now: float) -> list[ev.Event]:
 def judge(lab: Lab, state: CampaignState, now: float) -> list[ev.Event]:
     """Test a campaign's notes against its results as they now stand. Results outweigh documents."""
     claims = [(note, note.claim) for id in state.notes if (note := lab.notes.get(id)) and note.claim]
-    if not claims or state.notes_judged_on == (state.revision, len(state.notes)):
+    if not claims:
         return []
-    state.notes_judged_on = state.revision, len(state.notes)
     evidence, events = state.arrays(), list[ev.Event]()
     for note, claim in claims:
         finding = compare(state.campaign, evidence, Advice.model_validate({"where": claim.where}).where)

@@ -2,46 +2,25 @@
 
 import random
 import weakref
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from labtide_campaign.advice import Advice
 from labtide_campaign.attachments import Attachment
 from labtide_campaign.campaign import Campaign
-from labtide_campaign.equipment import Equipment
 from labtide_campaign.errors import InvalidInput, NotFound, suggest
-from labtide_campaign.experiments import Experiment, State
+from labtide_campaign.experiments import Experiment, Origin, State
 from labtide_campaign.notes import Note
 from labtide_campaign.tables import Table
 from labtide_scheduler.core import events as ev
-from labtide_scheduler.core.campaign_state import CampaignState
+from labtide_scheduler.core.campaign_state import MEASURED, CampaignState
+from labtide_scheduler.core.instrument_state import Booking, InstrumentState, Run
+from labtide_scheduler.core.sharing import Pool, Rank
 
 parsed_campaigns: weakref.WeakValueDictionary[str, Campaign] = weakref.WeakValueDictionary()
 """By digest. It saves checking a large campaign again when its event is applied."""
-
-
-@dataclass(eq=False)
-class Run:
-    """One use of an instrument's slot: an experiment, or a plate of them."""
-
-    id: str
-    instrument: str
-    connection: str
-    experiments: list[str]
-    started_at: float
-    reported: bool = False
-
-
-@dataclass(eq=False)
-class InstrumentState:
-    equipment: Equipment
-    connection: str
-    held: str = ""
-    runs: dict[str, Run] = field(default_factory=dict)
-    """Those that hold a slot."""
-    busy_seconds: float = 0.0
 
 
 class Lab:
@@ -52,16 +31,18 @@ class Lab:
         self.connections: dict[str, str] = {}
         """Every connection there has been, and its instrument's name."""
         self.runs: dict[str, Run] = {}
-        self.reports: dict[str, bool] = {}
-        """The digest of every report, and whether it belonged to one of this lab's runs."""
+        self.strays: dict[str, bool] = {}
+        """The digest of every stray report, and whether its results were adopted."""
+        self.bookings: dict[str, dict[int, Booking]] = {}
+        """Secured slots, by experiment and step."""
         self.tables: dict[str, Table] = {}
         self.files: dict[str, list[Attachment]] = {}
         """By experiment."""
         self.tokens: dict[str, ev.TokenIssued] = {}
         """Those in force, by their digest."""
         self.restored = False
-        self.usage: dict[str | None, float] = {}
-        """Seconds of instrument time, by owner."""
+        self.pools: defaultdict[str, Pool] = defaultdict(Pool)
+        """By kind of instrument."""
         self.notes: dict[str, Note] = {}
         self.removed_notes: set[str] = set()
         self.vouched: dict[str, str] = {}
@@ -85,6 +66,12 @@ class Lab:
             raise NotFound(f"there is no instrument {name!r}; {suggest(name, self.instruments)}")
         return self.instruments[name]
 
+    def state_of(self, experiment: Experiment) -> CampaignState:
+        return self.campaigns[experiment.campaign]
+
+    def of_kind(self, kind: str) -> Iterator[InstrumentState]:
+        return (instrument for instrument in self.instruments.values() if instrument.kind == kind)
+
     def new_ids(self, count: int, rng: random.Random) -> list[str]:
         """Without look-alike characters, and never readable as a number or a date."""
         ids: dict[str, None] = {}
@@ -103,6 +90,12 @@ class Lab:
                 return self._start(event)
             case ev.Closed():
                 return self._close(event)
+            case ev.Planned():
+                return self._apply_to(self.campaigns[event.campaign], event)
+            case ev.Advanced():
+                return self._advance(event)
+            case ev.Edited():
+                return self._edit(event)
             case ev.Defined():
                 return self._define(event)
             case ev.Opened(format=format) if format > ev.FORMAT:
@@ -128,9 +121,12 @@ class Lab:
             case ev.Noted() | ev.NoteJudged() | ev.NotesRemoved():
                 return self._learn(event)
             case ev.Held():
-                self.instruments[event.instrument].held = event.reason
+                self.instruments[event.instrument].hold(event.reason, event.drain, event.at)
+            case ev.Reserved():
+                instrument = self.instruments[event.instrument]
+                instrument.reserved_for, instrument.reserved_until = self.campaigns.get(event.campaign), event.until
             case ev.Stray():
-                self.reports.setdefault(event.report, event.run in self.runs)
+                self.strays[event.report] = event.adopted
             case _:
                 return self._apply_to(self.campaigns[event.campaign], event)
         return None
@@ -143,8 +139,17 @@ class Lab:
                 state.decisions += 1
                 state.planned_on, state.exhausted = event.basis, event.exhausted
                 state.hyperparameters = event.hyperparameters or state.hyperparameters
-            case ev.Imported():
+            case ev.Imported() | ev.Queued():
                 self._add(state, event.experiments)
+                state.revision += 1
+            case ev.Approved():
+                for id in event.experiments:
+                    self.experiments[id].approved = True
+            case ev.Doubted():
+                for id in event.experiments:
+                    state.leave(experiment := self.experiments[id])
+                    experiment.review = event.reason
+                    state.enter(experiment)
                 state.revision += 1
             case ev.Withdrawn():
                 for id in event.experiments:
@@ -188,7 +193,6 @@ class Lab:
         self.knowledge_revision += event.campaign in self.campaigns  # its notes may have become private
         tables = {key: self.tables[digest] for key, digest in event.tables.items()}
         campaign = parsed_campaigns.get(event.digest) or Campaign.from_document(event.document | tables)
-        self.usage.setdefault(campaign.owner, min(self.usage.values(), default=0.0))
         state = self.campaigns.setdefault(event.campaign, CampaignState(campaign, served_at=event.at))
         state.redefine(campaign)
         return state
@@ -199,46 +203,99 @@ class Lab:
             state.enter(experiment)
 
     def _start(self, event: ev.Started) -> CampaignState:
-        state = self.campaigns[self.experiments[event.experiments[0]].campaign]
-        state.served_at = event.at
+        first = self.experiments[event.experiments[0]]
+        state, step, under_way = self.state_of(first), first.step, bool(first.attempts or first.route)
+        state.served_at, booked = event.at, step in self.bookings.get(first.id, ())
         for id in event.experiments:
             state.leave(experiment := self.experiments[id])
-            experiment.state, experiment.instrument, experiment.started_at = State.RUNNING, event.instrument, event.at
+            experiment.state, experiment.detail = State.RUNNING, ""
+            experiment.instrument, experiment.run = event.instrument, event.run
+            experiment.started_at = experiment.started_at if step else event.at
             experiment.attempts += 1
             state.enter(experiment)
-        if event.run:
-            run = Run(event.run, event.instrument, event.connection, event.experiments, event.at)
-            self.runs[run.id] = self.instruments[run.instrument].runs[run.id] = run
+            self._unbook(id, step)
+            if state.campaign.controls:
+                state.started_on.setdefault(event.instrument, []).append(experiment)
+        if not event.run:
+            return state
+        instrument = self.instruments[event.instrument]
+        share = self.pools[instrument.kind].serve(Rank(under_way, state.campaign.priority), event.at)
+        charge = share.charge(state.campaign.owner)
+        run = Run(event.run, instrument.name, event.connection, event.experiments, step, event.at, charge)
+        self.runs[run.id] = instrument.runs[run.id] = run
+        instrument.secured_last = booked
+        for later, name in enumerate(event.secured, step + 1):
+            booking = Booking(self.instruments[name], later, dict.fromkeys(event.experiments))
+            booking.instrument.bookings.append(booking)
+            for id in event.experiments:
+                self.bookings.setdefault(id, {})[later] = booking
+        return state
+
+    def _unbook(self, id: str, step: int | None = None) -> None:
+        """The experiment no longer needs the slot that was secured for this step, or any."""
+        if (bookings := self.bookings.get(id)) is None:
+            return
+        for booking in [bookings.pop(at) for at in list(bookings) if step in (None, at)]:
+            del booking.experiments[id]
+            if not booking.experiments:
+                booking.instrument.bookings.remove(booking)
+        if not bookings:
+            del self.bookings[id]
+
+    def _advance(self, event: ev.Advanced) -> CampaignState:
+        experiment = self.experiments[event.experiment]
+        (state := self.state_of(experiment)).leave(experiment)
+        experiment.route, experiment.previous = (
+            (*experiment.route, experiment.instrument),
+            experiment.previous | event.outputs,
+        )
+        experiment.state, experiment.instrument, experiment.attempts = event.state, "", 0
+        experiment.results, experiment.notes = {}, {}
+        if event.state is State.WAITING:
+            experiment.detail = ""
+        else:
+            self._unbook(experiment.id)
+        state.enter(experiment)
         return state
 
     def _move(self, event: ev.Moved) -> CampaignState:
         experiment = self.experiments[event.experiment]
-        state = self.campaigns[experiment.campaign]
-        state.leave(experiment)
+        (state := self.state_of(experiment)).leave(experiment)
         if experiment.state is State.RUNNING and event.state is State.COMPLETED:
             seconds = event.at - experiment.started_at
             state.duration = seconds if state.duration is None else 0.7 * state.duration + 0.3 * seconds
-        experiment.state, experiment.detail = event.state, event.detail
         if event.results is not None:
+            if experiment.state in (State.COMPLETED, State.RETRACTED):
+                state.replaced.setdefault(experiment.id, experiment.results)
             experiment.results, experiment.notes = event.results, event.notes or {}
-        if event.state is State.PROPOSED:
-            experiment.instrument = ""
+        experiment.state, experiment.detail = event.state, event.detail
+        if event.state in (State.PROPOSED, State.WAITING):
+            experiment.instrument, experiment.finished_at = "", 0.0
         elif event.state not in (State.RUNNING, State.UNKNOWN):
             experiment.finished_at = event.at
             state.revision += 1
-            state.exhausted &= event.state in (State.COMPLETED, State.INFEASIBLE)
+            state.exhausted &= event.state in (*MEASURED, State.REJECTED)
+        if event.state not in (State.RUNNING, State.UNKNOWN):
+            self._unbook(experiment.id)
         state.enter(experiment)
+        return state
+
+    def _edit(self, event: ev.Edited) -> CampaignState:
+        experiment = self.experiments[event.experiment]
+        (state := self.state_of(experiment)).origins[experiment.origin] -= 1
+        experiment.parameters, experiment.origin = event.parameters, Origin.OPERATOR
+        experiment.advisers, experiment.fallback = (), ""
+        state.origins[experiment.origin] += 1
+        state.backing.pop(experiment.id, None)
+        state.revision, state.exhausted = state.revision + 1, False
         return state
 
     def _close(self, event: ev.Closed) -> CampaignState:
         run = self.runs[event.run]
-        instrument, state = (
-            self.instruments[run.instrument],
-            self.campaigns[self.experiments[run.experiments[0]].campaign],
-        )
-        if event.report:
-            run.reported = self.reports[event.report] = True
+        instrument, run.report = self.instruments[run.instrument], event.report
         if instrument.runs.pop(run.id, None):
             instrument.busy_seconds += event.at - run.started_at
-            self.usage[state.campaign.owner] += event.at - run.started_at
-        return state
+            if event.report:
+                run.charge.correct(event.at - run.started_at)
+                instrument.faults = instrument.faults + 1 if event.faulted else 0
+        return self.state_of(self.experiments[run.experiments[0]])

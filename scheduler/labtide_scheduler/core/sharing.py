@@ -1,68 +1,84 @@
-"""Which work an instrument gets next."""
+"""The accounts by which a kind of instrument is shared, and the rule for whose turn it is.
 
-from collections.abc import Container, Iterable
+Work falls into *ranks*: by priority, and by whether its samples are under way. A rank's priority ages while it waits.
+Within a rank, owners share the time. Ageing ranks, and not campaigns, keeps that fair when experiments take hours.
+"""
 
-from labtide_campaign.campaign import Campaign
-from labtide_campaign.equipment import Equipment
-from labtide_campaign.experiments import Experiment
-from labtide_campaign.views import Status
-from labtide_scheduler.core.campaign_state import CampaignState
-from labtide_scheduler.core.lab import Lab
-from labtide_scheduler.core.stopping import stop_reason
+import math
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec import Struct
 
 AGEING = 3600.0
-"""A campaign gains one level of priority for each this many seconds since it last got an instrument."""
+"""A rank gains one level of priority for each this many seconds since it last got an instrument."""
+OVERTAKES = 4
+"""How often work may be passed over for the sake of samples under way, or because it needs two instruments at once."""
+
+Owner = str | None
 
 
-def addressed(campaign: Campaign, equipment: Equipment) -> bool:
-    wanted = campaign.instrument
-    return wanted is not None and wanted.kind == equipment.kind and wanted.name in (None, equipment.name)
+class Rank(NamedTuple):
+    under_way: bool
+    priority: int
 
 
-def objection(campaign: Campaign, equipment: Equipment) -> str | None:
-    """Why an instrument can't serve a campaign. It must be able to run all of the space, so that none gets stuck."""
-    if not equipment.inputs and not equipment.outputs:
-        return None
-    if equipment.outputs and (missing := [name for name in campaign.goals.required if name not in equipment.outputs]):
-        return f"it doesn't measure {missing[0]}"
-    settings = campaign.instrument.settings if campaign.instrument else {}
-    objections = [equipment.objection({}, settings, units(campaign))]
-    for name, axis in campaign.space.axes.items():
-        limited = name in equipment.inputs and equipment.inputs[name].choices
-        numbers = axis.values.tolist() if limited and axis.values is not None else (axis.low, axis.high)
-        objections += (equipment.objection({name: axis.decode(float(number))}, {}, {}) for number in numbers)
-    return next(filter(None, objections), None)
+@dataclass(eq=False)
+class Share:
+    """One rank's accounts, by start-time fair queueing."""
+
+    usage: dict[Owner, float] = field(default_factory=dict)
+    """Seconds of instrument time."""
+    level: float = 0.0
+    """The usage of the least served, when last served. A newcomer, or an owner who has been away, starts there."""
+    last_seconds: dict[Owner, float] = field(default_factory=dict)
+    served_at: float = -math.inf
+
+    def used(self, owner: Owner) -> float:
+        return self.usage.get(owner, 0.0)
+
+    def charge(self, owner: Owner) -> "Charge":
+        """In advance, or an owner who is a little behind would get every slot that is free at that moment."""
+        self.level, expected = max(self.level, self.used(owner)), self.last_seconds.get(owner, 1.0)
+        self.usage[owner] = self.level + expected
+        return Charge(self, owner, expected)
 
 
-def units(campaign: Campaign) -> dict[str, str]:
-    declared = {name: part.unit for name, part in campaign.parameters.items()}
-    return {
-        name: unit for name, unit in (declared | {n: o.unit for n, o in campaign.objectives.items()}).items() if unit
-    }
+class Charge(Struct, gc=False):
+    share: Share
+    owner: Owner
+    seconds: float
+
+    def correct(self, seconds: float) -> None:
+        self.share.last_seconds[self.owner] = seconds = max(0.0, seconds)
+        self.share.usage[self.owner] += seconds - self.seconds
 
 
-def next_job(state: CampaignState, granted: Container[str]) -> list[Experiment]:
-    """The campaign's next experiment or plate, if it has room for one. `granted` are on their way to an instrument."""
-    waiting = [experiment for id, experiment in state.proposed.items() if id not in granted]
-    if not waiting or state.status is not Status.RUNNING:
-        return []
-    first = max(waiting, key=lambda experiment: experiment.attempts)  # one that is under way goes first
-    job = [experiment for experiment in waiting if experiment.plate == first.plate] if first.plate else [first]
-    in_flight = len(state.running) + len(state.proposed) - len(waiting)
-    return job if in_flight + len(job) <= max(state.campaign.in_flight, len(job)) else []
+@dataclass(eq=False)
+class Pool:
+    """All instruments of one kind."""
 
+    shares: defaultdict[Rank, Share] = field(default_factory=lambda: defaultdict(Share))
+    starts: deque[float] = field(default_factory=lambda: deque([-math.inf] * OVERTAKES, OVERTAKES))
 
-def choose(
-    lab: Lab, ready: Iterable[CampaignState], equipment: Equipment, granted: Container[str], now: float
-) -> list[Experiment]:
-    """By priority, which ages; then the owner who has had least instrument time; then the longest wait."""
+    def serve(self, rank: Rank, at: float) -> Share:
+        self.starts.append(at)
+        self.shares[rank].served_at = at
+        return self.shares[rank]
 
-    def rank(state: CampaignState) -> tuple[float, float, float]:
-        priority = state.campaign.priority + max(0, now - state.served_at) // AGEING
-        return -priority, lab.usage[state.campaign.owner], state.served_at
+    def passed_over(self, since: float) -> bool:
+        return self.starts[0] > since
 
-    for state in sorted((state for state in ready if addressed(state.campaign, equipment)), key=rank):
-        job = next_job(state, granted)
-        if job and not objection(state.campaign, equipment) and not stop_reason(state, now):
-            return job
-    return []
+    def turn(self, waiting: Mapping[Rank, float]) -> Rank:
+        """Which rank goes next, given when the first campaign of each was last served."""
+        since = {rank: max(served, self.shares[rank].served_at) for rank, served in waiting.items()}
+
+        def due(rank: Rank) -> float:
+            return since[rank] - rank.priority * AGEING
+
+        first = min(since, key=due)
+        if self.passed_over(since[first]):
+            return first
+        return min((rank for rank in since if rank.under_way), key=due, default=first)

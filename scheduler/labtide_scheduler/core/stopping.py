@@ -1,10 +1,10 @@
 """When a campaign stops, and why."""
 
-from labtide_campaign.experiments import Experiment, Origin
+from labtide_campaign.experiments import MAX_RESULTS, Experiment, Origin
 from labtide_campaign.views import Status
 from labtide_scheduler.core import events as ev
 from labtide_scheduler.core.campaign_state import CampaignState
-from labtide_scheduler.core.campaigns import withdraw_proposals
+from labtide_scheduler.core.campaigns import withdraw
 
 
 def stop_reason(state: CampaignState, now: float) -> str | None:
@@ -18,6 +18,8 @@ def stop_reason(state: CampaignState, now: float) -> str | None:
         return f"the deadline of {stop.deadline:%Y-%m-%d %H:%M %Z} has passed"
     if stop.patience and _since_progress(state, stop.patience) >= stop.patience:
         return f"no progress in {stop.patience} experiments"
+    if len(state.evidence) >= MAX_RESULTS:
+        return f"it has {MAX_RESULTS:,} results, which is the limit"
     if state.exhausted and not state.proposed:
         return "the space is exhausted"
     return None
@@ -28,12 +30,13 @@ def review(state: CampaignState, now: float) -> list[ev.Event]:
     if state.status is Status.CANCELLED:
         return []
     if (reason := stop_reason(state, now)) is None:
-        if len(state.proposed) > state.budget_left:  # a late result has used up their share
-            return withdraw_proposals(state, now)
+        if len(state.proposed) > state.budget_left:  # a control, an operator or a late result has used their share
+            ranked = sorted(state.proposed.values(), key=lambda e: (not e.attempts, e.origin is not Origin.OPERATOR))
+            return withdraw(state, ranked[state.budget_left :], "the budget is spent", now)
         reopened = state.status is Status.FINISHED
         return [ev.StatusSet(at=now, campaign=state.name, status=Status.RUNNING)] if reopened else []
-    events = withdraw_proposals(state, now)
-    if not state.running and not state.unknown and state.status is not Status.FINISHED:
+    events = withdraw(state, state.proposed.values(), reason, now)
+    if not state.under_way and not state.unknown and state.status is not Status.FINISHED:
         events.append(ev.StatusSet(at=now, campaign=state.name, status=Status.FINISHED, reason=reason))
     return events
 

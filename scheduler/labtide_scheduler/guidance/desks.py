@@ -5,7 +5,7 @@ import time
 from labtide_scheduler.core.campaign_state import CampaignState
 from labtide_scheduler.engine import Engine
 from labtide_scheduler.guidance.advice import AdviceDesk
-from labtide_scheduler.guidance.library import Library, embed_locally
+from labtide_scheduler.guidance.library import Library
 from labtide_scheduler.guidance.line import Line
 from labtide_scheduler.guidance.scribe import Scribe
 from labtide_scheduler.guidance.selection import SelectionDesk
@@ -13,10 +13,12 @@ from labtide_scheduler.workers import Workers
 
 
 class Guidance:
-    def __init__(self, engine: Engine, workers: Workers) -> None:
+    def __init__(self, engine: Engine, workers: Workers, library: Library) -> None:
         endpoint = workers.endpoint
         self.line = Line(engine, workers)
-        self.library = Library(engine, workers.embed if endpoint and endpoint.embedding_model else embed_locally)
+        self.library = library
+        if endpoint and endpoint.embedding_model:
+            library.use(workers.embed)
         self.advice, self.selection = AdviceDesk(self.line, self.library), SelectionDesk(self.line, self.library)
         self.scribe = Scribe(self.line, self.library, endpoint.concurrency if endpoint else 1)
         self.waiting: dict[str, float] = {}

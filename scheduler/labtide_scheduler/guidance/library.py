@@ -28,12 +28,19 @@ async def embed_locally(texts: Sequence[str]) -> list[list[float]]:
 
 
 class Library:
-    def __init__(self, engine: Engine, embedder: Embed = embed_locally) -> None:
-        self._engine, self._embed = engine, embedder
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._embedding: asyncio.Task[None] | None = None
+        self.use(embed_locally)
+
+    def use(self, embedder: Embed) -> None:
+        """Vectors from two models don't compare, so the index starts afresh."""
+        if self._embedding is not None:
+            self._embedding.cancel()
+        self._embed, self._embedding = embedder, None
         self._index = NoteIndex()
         self._seen: object = None
         self._missing: list[Note] = []
-        self._embedding: asyncio.Task[None] | None = None
         self._retry_at = 0.0
 
     async def search(self, query: str, count: int, seconds: float | None = None) -> list[Note]:
@@ -46,7 +53,7 @@ class Library:
                 self._embedding = asyncio.create_task(self._catch_up())
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
-                    await asyncio.shield(self._embedding)
+                    await asyncio.wait([self._embedding])
                     vector = next(iter(await self._vectors([query])), None)
         return [
             note for note in self._index.find(query, vector, count) if knowledge.may_retrieve(self._engine.lab, note.id)
