@@ -1,13 +1,13 @@
 import os
 import shutil
-import subprocess
-import time
 from pathlib import Path
 
 import pytest
+import redis
 
 from tests.support.endpoints import ScriptedEndpoint
-from tests.support.labs import TestLab, free_port
+from tests.support.labs import TestLab
+from tests.support.servers import RedisServer
 
 ROOT = Path(__file__).parent.parent
 
@@ -38,32 +38,18 @@ def data():
 
 
 @pytest.fixture(scope="session")
-def redis_port(tmp_path_factory):
-    import redis
-
+def redis_server(tmp_path_factory):
     if not shutil.which("redis-server"):
         pytest.skip("redis-server isn't installed")
-    port, folder = free_port(), tmp_path_factory.mktemp("redis")
-    options = f"--bind 127.0.0.1 --port {port} --appendonly yes --appendfsync always".split()
-    with subprocess.Popen(["redis-server", *options], cwd=folder, stdout=subprocess.DEVNULL) as server:
-        for _ in range(100):
-            try:
-                redis.Redis.from_url(f"redis://127.0.0.1:{port}").ping()
-                break
-            except redis.ConnectionError:
-                time.sleep(0.1)
-        yield port
-        server.terminate()
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
 
 
 @pytest.fixture
-def redis_url(redis_port):
-    import redis
-
-    url = f"redis://127.0.0.1:{redis_port}/0"
-    with redis.Redis.from_url(url) as connection:
+def redis_url(redis_server):
+    with redis.Redis.from_url(redis_server.url) as connection:
         connection.flushall()
-    return url
+    return redis_server.url
 
 
 @pytest.fixture(params=["sqlite", "redis"])

@@ -7,6 +7,7 @@ import secrets
 import shutil
 import signal
 import site
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -46,7 +47,7 @@ class RaySession:
 def ray_session(home: Home, address: str | None = None) -> Iterator[RaySession]:
     """Call it on the main thread. Every process that it starts has ended when it returns."""
     token_file, at_start, options = None, {}, dict[str, Any]()
-    os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
+    os.environ.update(RAY_ENABLE_UV_RUN_RUNTIME_ENV="0", RAY_ENABLE_AUTO_CONNECT="0")
     if address is None:
         folder = home.folder("ray")
         if not (token_file := folder / "token").exists():
@@ -59,7 +60,8 @@ def ray_session(home: Home, address: str | None = None) -> Iterator[RaySession]:
         (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
         at_start = {"HOME": str(folder), "USERPROFILE": str(folder), "PYTHONUSERBASE": site.getuserbase()}
         options = {"include_dashboard": True, "dashboard_host": "127.0.0.1", "object_store_memory": 2**29}
-        options["_temp_dir"] = tempfile.mkdtemp(prefix="labtide-")  # for logs and sockets; Ray's own is open to all
+        # For logs and sockets: Ray's own folder is open to all. macOS's usual place is too long for a socket's path.
+        options["_temp_dir"] = tempfile.mkdtemp(prefix="labtide-", dir="/tmp" if sys.platform == "darwin" else None)
 
     import ray
 

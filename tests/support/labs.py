@@ -38,11 +38,11 @@ def free_port():
         return server.getsockname()[1]
 
 
-def until(condition, seconds=30):
+def until(condition, seconds=30, every=0.02):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it didn't happen in time"
-        time.sleep(0.02)
+        time.sleep(every)
     return found
 
 
