@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from benchmarks.histories import write_history
 from labtide import Campaign, Client, Unavailable
 from labtide_campaign.experiments import Origin
 from labtide_campaign.home import Home
@@ -25,7 +26,6 @@ from labtide_instruments import Agent
 from labtide_instruments.simulators import Synthetic
 from labtide_instruments.simulators.functions import hartmann
 from tests.support.endpoints import ScriptedEndpoint
-from tests.support.histories import write_history
 from tests.support.labs import Program, free_port, scrape, until
 
 CAMPAIGNS, INSTRUMENTS, EARLIER = 1000, 100, 22
@@ -197,9 +197,7 @@ def busy(options):
                 lab.connect(10)
                 lab.after(options.rounds * INSTRUMENTS)
                 idle, working = lab.gaps(0)
-            print(
-                f"The endpoint {name}: instruments busy {working.sum() / (working + idle).sum():.2%} of {len(idle)} runs"
-            )
+            print(f"The endpoint {name}: busy {working.sum() / (working + idle).sum():.2%} over {len(idle)} runs")
 
 
 def neighbour(options):

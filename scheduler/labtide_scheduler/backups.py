@@ -8,6 +8,7 @@ import tempfile
 import time
 import zlib
 from collections.abc import Generator, Iterable
+from datetime import datetime
 from pathlib import Path
 
 from labtide_campaign.errors import InvalidInput, Refused
@@ -37,15 +38,13 @@ def back_up(home: Home, store: str | None, path: Path) -> Lab:
 
 def restore(home: Home, store: str | None, path: Path, *, replace: bool = False) -> tuple[Lab, Path | None]:
     """Returns the lab, and where the journal that it replaced was saved. A running scheduler starts over with it."""
-    lab, saved = _read(path).lab, None
+    lab = _read(path).lab
     with contextlib.closing(journal_at(home, store)) as journal:
         if not replace and not _is_empty(journal):
             raise Refused(f"{journal.name} holds a lab; with --replace, that one is saved as a backup and replaced")
         home.folder()
         journal.lead(by_force=replace)
-        if not _is_empty(journal):
-            saved = home.folder("replaced") / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.backup"
-            _write(journal.read(), saved)
+        saved = None if _is_empty(journal) else _put_by(home, journal)
         journal.replace(itertools.chain(_entries(path), [_halted(lab)]))
         remember(home, journal)
     return lab, saved
@@ -57,13 +56,14 @@ def move(home: Home, store: str | None, new_store: str | None) -> Lab:
         if _is_empty(old) or not _is_empty(new):
             raise Refused(f"{old.name} holds no lab" if _is_empty(old) else f"{new.name} holds a lab already")
         check_format(old.read(), old.name)
+        home.folder()
         old.lead()
         new.lead()
-        history = replay(old.read(), old.name)
-        new.replace(old.read())
+        lab = _read(saved := _put_by(home, old)).lab
+        new.replace(_entries(saved))
         remember(home, new)
-        old.append(history.length, _halted(history.lab))  # in case someone opens what is left behind
-    return history.lab
+        old.replace([ev.encode([])])  # or a scheduler that opened it would repeat the lab's work
+    return lab
 
 
 def remember(home: Home, journal: Journal) -> None:
@@ -71,6 +71,11 @@ def remember(home: Home, journal: Journal) -> None:
         write_whole(home.store_file, journal.name.encode())
     else:
         home.store_file.unlink(missing_ok=True)
+
+
+def _put_by(home: Home, journal: Journal) -> Path:
+    _write(journal.read(), path := home.folder("replaced") / f"{datetime.now():%Y%m%d-%H%M%S-%f}.backup")
+    return path
 
 
 def _halted(lab: Lab) -> bytes:
@@ -83,7 +88,9 @@ def _is_empty(journal: Journal) -> bool:
 
 def _read(path: Path) -> History:
     check_format(_entries(path), str(path))
-    return replay(_entries(path), str(path))
+    if not (history := replay(_entries(path), str(path))).opened:
+        raise InvalidInput(f"{path}: not a whole backup from `labtide backup`")
+    return history
 
 
 def _entries(path: Path) -> Generator[bytes, None, None]:

@@ -121,6 +121,8 @@ class Engine:
         except Exception as error:
             self._fail(f"the journal can't be written: {error}")
             done.set_result(self.failure)
+            if isinstance(error, Deposed):
+                raise
             self._wake.set()
         else:
             self._history.count(events)
@@ -133,6 +135,7 @@ class Engine:
         self._metrics.journal_failures.inc()
         log.error("%s; nothing is acknowledged or dispatched meanwhile", self.failure)
         while self.failure:
+            await asyncio.sleep(_PAUSE)
             try:
                 with contextlib.suppress(Conflict):
                     await self._on_writer(self._journal.append, self._history.length, ev.encode([]))
@@ -142,7 +145,6 @@ class Engine:
                 raise
             except Exception as error:
                 self.failure = f"the journal can't be written: {error}"
-                await asyncio.sleep(_PAUSE)
         log.warning("the journal can be written again")
         self.lab, self._staged, self._next, self._last = self._history.lab, [], asyncio.Future(), None
         self._notify(list(self.lab.campaigns.values()))

@@ -36,6 +36,7 @@ class Metrics:
         self.planner_fallbacks = counter(
             "planner_fallbacks", "Experiments chosen without the model, after the opening."
         )
+        self.decisions = counter("planner_decisions", "Plans that each planner has made.", "planner")
         self.planner_failures = counter("planner_failures", "Calls on which a planner died or hung.")
         self.llm_queries = counter("llm_queries", "LLM queries.", "purpose", "outcome")
         self.llm_tokens = counter("llm_tokens", "Tokens, as the endpoint counts them or else estimated.")
@@ -62,7 +63,7 @@ class Metrics:
     def show(self, statuses: Sequence[Status], instruments: Sequence[InstrumentView]) -> None:
         for status in Status:
             self.campaigns.labels(status).set(statuses.count(status))
-        for state in ("idle", "busy", "held", "silent"):
+        for state in ("idle", "busy", "held", "draining", "drained", "silent"):
             self.instruments.labels(state).set(sum(instrument.state == state for instrument in instruments))
         for instrument in instruments:
             self.busy_seconds.labels(instrument.name).set(instrument.busy_seconds)

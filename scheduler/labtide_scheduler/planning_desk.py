@@ -152,6 +152,7 @@ class PlanningDesk:
                 self._due.seconds |= dict.fromkeys(names, patience / len(batch))
             self._blame(set(names), type(error).__name__)
         else:
+            self._metrics.decisions.labels(planner if planner < self._workers.planners else "spare").inc(len(batch))
             self._metrics.batch_size.observe(len(batch))
             self._metrics.planner_seconds.observe(time.monotonic() - began)
             self._due.answered(names, time.monotonic() - began)

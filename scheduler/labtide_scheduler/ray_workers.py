@@ -30,8 +30,8 @@ class RayWorkers:
         share = gpus and (1 - _SPARE_GPUS) / math.ceil(self.planners / gpus)
         self._planners = [self._planner(f"planner-{n}", share) for n in range(self.planners)]
         self._llm = _actor(LlmWorker, "llm-0", endpoint, num_cpus=0) if endpoint else None
-        self._sent: defaultdict[int, set[str]] = defaultdict(set)
-        """For each planner, the digests of the campaigns that it has been sent."""
+        self._sent: defaultdict[int, dict[str, str]] = defaultdict(dict)
+        """For each planner, the digest of each campaign as it was last sent."""
         try:
             self.devices: list[str] = ray.get([_alive(planner.device) for planner in self._planners], timeout=300)
             if self._llm:
@@ -77,8 +77,7 @@ class RayWorkers:
         """A campaign can be large, so it travels once, and again only if the planner has lost it."""
         sent, answer = self._sent[planner], None
         while answer is None:
-            parcels = [_parcel(request, whole=request.campaign.digest not in sent) for request in requests]
-            sent.update(parcel.digest for parcel in parcels)
+            parcels = [_parcel(request, sent) for request in requests]
             if (answer := await send(parcels)) is None:
                 sent.clear()
         return answer
@@ -93,6 +92,8 @@ def _alive(method: Any) -> Any:
     return method.options(max_task_retries=-1).remote()
 
 
-def _parcel(request: Request, whole: bool) -> Parcel:
+def _parcel(request: Request, sent: dict[str, str]) -> Parcel:
+    campaign = request.campaign
+    known, sent[campaign.name] = sent.get(campaign.name) == campaign.digest, campaign.digest
     fields = {name: value for name, value in vars(request).items() if name != "campaign"}
-    return Parcel(request.campaign.digest, request.campaign if whole else None, fields)
+    return Parcel(campaign.name, campaign.digest, None if known else campaign, fields)

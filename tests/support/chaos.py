@@ -85,6 +85,7 @@ class ChaosLab(contextlib.ExitStack):
                 if instrument.state == "held":
                     self.client.release(instrument.name)
             return view
+        return None
 
     def advance(self, measurements, campaigns):
         for goal in range(self.count(), self.count() + measurements, 10):
@@ -98,6 +99,7 @@ class ChaosLab(contextlib.ExitStack):
                 if view := self.tend(0):
                     experiments = [e for c in view.campaigns for e in self.client.experiments(c.name)]
                     return violations(records(self.ledger), experiments, view.campaigns), view, experiments
+            return None
 
         until(lambda: (view := self.tend(0)) and all(c.ended for c in view.campaigns), PATIENCE, every=0.3)
         deadline = time.monotonic() + (30 if self._disk == "remembers" else 0)

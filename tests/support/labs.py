@@ -109,10 +109,10 @@ class InProcessWorkers:
 class TestLab(contextlib.ExitStack):
     __test__ = False
 
-    def __init__(self, home, store=None, endpoint=None, lease=60):
+    def __init__(self, home, store=None, endpoint=None, lease=60, port=0):
         super().__init__()
         self.home = home
-        self.host = self.enter_context(Host(Settings(Home(home), store, lease=lease)))
+        self.host = self.enter_context(Host(Settings(Home(home), store, port, lease=lease)))
         self.workers = InProcessWorkers(endpoint)
         self.host.spawn(self.host.scheduler.work_with(self.workers))
         self.client = self.enter_context(Client(self.host.address, home=home))

@@ -21,6 +21,7 @@ _KEPT = 4096
 class Parcel:
     """A request, without its campaign if the worker has been sent that before."""
 
+    name: str
     digest: str
     campaign: Campaign | None
     fields: dict[str, Any]
@@ -62,9 +63,12 @@ class PlannerWorker:
     def _unpack(self, parcels: Sequence[Parcel]) -> list[Request] | None:
         requests = []
         for parcel in parcels:
-            if (campaign := self._campaigns.pop(parcel.digest, None) or parcel.campaign) is None:
+            campaign = self._campaigns.pop(parcel.name, None)
+            if campaign is None or campaign.digest != parcel.digest:
+                campaign = parcel.campaign
+            if campaign is None:
                 return None
-            self._campaigns[parcel.digest] = campaign
+            self._campaigns[parcel.name] = campaign
             requests.append(Request(campaign, **parcel.fields))
         while len(self._campaigns) > _KEPT:
             self._campaigns.popitem(last=False)

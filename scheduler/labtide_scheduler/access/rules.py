@@ -111,8 +111,9 @@ def check(caller: Caller, call: str, request: object, lab: Lab) -> None:
     if caller.role not in RULES[call].their_own:
         return
     if caller.role is Role.INSTRUMENT:
-        if other := next((name for name in _instruments(request, lab) if name != caller.name), None):
-            raise Denied(f"these credentials are for the instrument {caller.name}, not {other[:100]}")
+        for name in _instruments(request, lab):
+            if name != caller.name:
+                raise Denied(f"these credentials are for the instrument {caller.name}, not {name[:100]}")
         return
     if not (campaigns := list(_campaigns(request, lab))):
         raise Denied(f"{caller.name} may do that only to a campaign of their own, so it must be named")
@@ -141,7 +142,7 @@ def _check_owner(caller: Caller, campaign: Campaign) -> None:
 def _campaigns(request: object, lab: Lab) -> Iterator[Campaign]:
     if name := getattr(request, "campaign", ""):
         yield lab.campaign(name).campaign
-    for id in filter(None, (getattr(request, "experiment", ""), *getattr(request, "experiments", ()))):
+    for id in filter(None, (getattr(request, "experiment", ""), *getattr(request, "ids", ()))):
         yield lab.campaign(lab.experiment(id).campaign).campaign
 
 
