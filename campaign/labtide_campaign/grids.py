@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import re
 import warnings
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -41,13 +43,14 @@ def grids_of(path: Path) -> list[Grid]:
         raise InvalidInput(f"{path}: {error.strerror}") from None
     zipped = content.startswith(b"PK\3\4")
     if zipped or content.startswith(b"\xd0\xcf\x11\xe0"):
-        modern = zipped and path.suffix.lower() not in (".ods", ".xlsb")
         try:
-            sheets = (_xlsx_sheets if modern else _other_sheets)(io.BytesIO(content))
+            percentages = _has_percentages(content) if zipped else None
+            sheets = (_formatted_sheets if percentages else _plain_sheets)(io.BytesIO(content))
         except Exception as error:  # a damaged workbook raises whatever its zip and XML layers do
             raise InvalidInput(f"{path}: not a readable workbook: {error}") from None
         return [
-            Grid(f"{path} (sheet {name})", rows.__iter__, hides_percentages=not modern) for name, rows in sheets.items()
+            Grid(f"{path} (sheet {name})", rows.__iter__, hides_percentages=percentages is None)
+            for name, rows in sheets.items()
         ]
     text = read_text(path)
     if path.suffix.lower() == ".json":
@@ -59,7 +62,19 @@ def _split(text: str, separator: str) -> Iterator[Row]:
     return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
 
 
-def _xlsx_sheets(content: io.BytesIO) -> dict[str, list[Row]]:
+def _has_percentages(content: bytes) -> bool | None:
+    """Whether an `.xlsx` workbook may have a cell formatted so. None for other kinds of workbook."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if sum(part.file_size for part in archive.infolist()) > 5 * MAX_BYTES:
+            raise ValueError(f"it unpacks to more than {5 * MAX_BYTES // 2**20} MiB")
+        if "xl/workbook.xml" not in archive.namelist():
+            return None
+        styles = b"".join(archive.read(name) for name in archive.namelist() if name.endswith("styles.xml"))
+    return bool(re.search(rb"numFmtId=.(?:9|10)\D|%", styles))
+
+
+def _formatted_sheets(content: io.BytesIO) -> dict[str, list[Row]]:
+    """Only openpyxl tells a cell's format, and it is ten times slower than calamine."""
     import openpyxl  # slow to import
 
     def value(cell: Any) -> Any:
@@ -74,7 +89,7 @@ def _xlsx_sheets(content: io.BytesIO) -> dict[str, list[Row]]:
     return sheets
 
 
-def _other_sheets(content: io.BytesIO) -> dict[str, list[Row]]:
+def _plain_sheets(content: io.BytesIO) -> dict[str, list[Row]]:
     from python_calamine import CalamineWorkbook, CellError
 
     book = CalamineWorkbook.from_filelike(content)

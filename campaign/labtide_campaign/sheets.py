@@ -34,7 +34,8 @@ def columns_of(
     taken = {name.casefold() for name in columns}
     aliases = {name: name.removeprefix("labtide_") for name in _OWN}
     return columns | {
-        name: Column(text=True, optional=True, alias="" if alias in taken else alias) for name, alias in aliases.items()
+        name: Column(text=True, optional=True, lenient=True, alias="" if alias in taken else alias)
+        for name, alias in aliases.items()
     }
 
 

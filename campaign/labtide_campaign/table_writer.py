@@ -59,33 +59,28 @@ def _lines(rows: Rows, names: Sequence[str]) -> list[list[Any]]:
 
 
 def _as_workbook(lines: list[list[Any]]) -> bytes:
-    from openpyxl import Workbook  # slow to import
-    from openpyxl.cell import WriteOnlyCell
-    from openpyxl.styles import Font
-    from openpyxl.utils import get_column_letter
+    from xlsxwriter import Workbook  # slow to import
 
-    book = Workbook(write_only=True)
-    sheet = book.create_sheet("experiments")
-    sheet.freeze_panes = "A2"
-    for number, column in enumerate(zip(*lines[:50], strict=True), 1):
-        sheet.column_dimensions[get_column_letter(number)].width = min(max(10, *(len(str(c)) + 2 for c in column)), 32)
-
-    def typed(text: str, kind: str) -> Any:
-        cell = WriteOnlyCell(sheet, text)
-        cell.data_type = kind
-        return cell
-
-    def exact(value: Any) -> Any:
-        """Left alone, openpyxl rounds to 16 digits, and takes `=1` for a formula and `#N/A` for an error."""
-        if isinstance(value, float):
-            return typed(repr(float(value)), "n")
-        return typed(value, "s") if isinstance(value, str) and value.startswith(("=", "#")) else value
-
-    header = [typed(name, "s") for name in lines[0]]
-    for cell in header:
-        cell.font = Font(bold=True)
-    sheet.append(header)
-    for line in lines[1:]:
-        sheet.append([None if value == "" else exact(value) for value in line])
-    book.save(content := io.BytesIO())
+    with Workbook(content := io.BytesIO(), {"in_memory": True}) as book:
+        sheet = book.add_worksheet("experiments")
+        sheet.freeze_panes(1, 0)
+        sheet.set_row(0, None, book.add_format({"bold": True}))
+        for at, column in enumerate(zip(*lines[:50], strict=True)):
+            sheet.set_column(at, at, min(max(10, *(len(str(cell)) + 2 for cell in column)), 32))
+        for row, line in enumerate(lines):
+            for at, cell in enumerate(line):
+                if isinstance(cell, str):
+                    if cell:  # XlsxWriter takes <r>…</r> for its own markup; the reader drops the space
+                        sheet.write_string(row, at, f"{cell} " if cell.endswith("</r>") else cell)
+                elif isinstance(cell, float):
+                    sheet.write_number(row, at, _EveryDigit(cell))
+                elif cell is not None:
+                    sheet.write(row, at, cell)
     return content.getvalue()
+
+
+class _EveryDigit(float):
+    """XlsxWriter formats a number with 16 digits, and a float can need 17."""
+
+    def __format__(self, _: str) -> str:
+        return repr(self)

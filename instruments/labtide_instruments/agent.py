@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import sqlite3
+import time
 from collections.abc import Coroutine, Sequence
 from functools import partial
 from pathlib import Path
@@ -192,9 +193,15 @@ class Agent:
             log.warning("this lab never started %s; its result stays in %s for the next start", job, self._ledger.path)
 
     async def _beat(self) -> None:
+        """Every second while a run lasts, for progress and cancellation. Otherwise as seldom as the lease allows."""
+        runs: dict[str, str] = {}
+        sent = time.monotonic()
         while True:
             await asyncio.sleep(min(self._lease / 4, 1))
-            runs = {run: job.progress for run, job in self._jobs.items()}
+            earlier, runs = runs, {run: job.progress for run, job in self._jobs.items()}
+            if runs.keys().isdisjoint(earlier) and time.monotonic() - sent < self._lease / 4 - 1:
+                continue
+            sent = time.monotonic()
             with contextlib.suppress(LabtideError):  # `_take_work` meets the same refusal, and deals with it
                 answer = await self._link.call("Heartbeat", pb.HeartbeatRequest(connection=self._connection, runs=runs))
                 for run in self._jobs.keys() & answer.cancel:

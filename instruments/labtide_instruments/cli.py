@@ -11,7 +11,7 @@ import click
 from labtide_campaign.errors import InvalidInput, LabtideError
 from labtide_campaign.yaml_file import Unquoted
 from labtide_instruments.agent import Agent
-from labtide_instruments.loading import load_driver
+from labtide_instruments.loading import is_instrument_file, load_driver
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
@@ -43,8 +43,11 @@ def main(
     """Connect DRIVER, an instrument file or a module:Class, to a lab. It waits for a scheduler that is away."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     try:
-        instrument = load_driver(driver, **_keywords(arguments))
-        vars(instrument).update({key: value for key, value in overrides.items() if value is not None})
+        given = {key: value for key, value in overrides.items() if value is not None}
+        if is_instrument_file(driver):  # whose checks they must pass
+            instrument = load_driver(driver, **_keywords(arguments) | given)
+        else:
+            vars(instrument := load_driver(driver, **_keywords(arguments))).update(given)
         asyncio.run(_serve(Agent(instrument, scheduler, home, credentials)))
     except asyncio.CancelledError:
         sys.exit(1)

@@ -25,24 +25,28 @@ class Entry:
 
 
 class Ledger:
-    """An entry lasts from a grant until the scheduler has its report. Each write is synced before it returns."""
+    """An entry lasts from a grant until the scheduler has its report.
+
+    Leave to act and results are synced. A power cut may undo the rest, which leaves a run unknown or resends a report.
+    """
 
     def __init__(self, folder: Path, instrument: str) -> None:
         self.path = folder / f"{quote(instrument, safe='')}.sqlite"
-        self._database = sqlite3.connect(self.path, timeout=1, check_same_thread=False)
+        self._database = sqlite3.connect(self.path, isolation_level=None, timeout=1, check_same_thread=False)
         self._lock = threading.Lock()  # a plain driver remembers things from its own thread
         try:
             self._database.executescript(
-                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL;"
                 "CREATE TABLE IF NOT EXISTS runs (run TEXT PRIMARY KEY, granted, acted, report, remembered);"
-                "CREATE TABLE IF NOT EXISTS files (run TEXT, request BLOB);"
+                "CREATE TABLE IF NOT EXISTS files (run REFERENCES runs ON DELETE CASCADE, request);"
+                "PRAGMA foreign_keys = ON;"
             )
         except sqlite3.Error as error:
             self._database.close()
             raise Refused(f"{self.path}: {error}; is a controller named {instrument} running already?") from None
 
     def granted(self, grant: Grant) -> None:
-        self._write("INSERT INTO runs VALUES (?, ?, 0, NULL, '[]')", grant.run, grant.SerializeToString())
+        self._write("INSERT INTO runs VALUES (?, ?, 0, NULL, '[]')", grant.run, grant.SerializeToString(), synced=False)
 
     def acting(self, run: str) -> None:
         self._write("UPDATE runs SET acted = 1 WHERE run = ?", run)
@@ -57,9 +61,7 @@ class Ledger:
             self._write("INSERT INTO files VALUES (?, ?)", report.run, file.SerializeToString())
 
     def forget(self, run: str) -> None:
-        with self._lock, self._database:
-            self._database.execute("DELETE FROM files WHERE run = ?", (run,))
-            self._database.execute("DELETE FROM runs WHERE run = ?", (run,))
+        self._write("DELETE FROM runs WHERE run = ?", run, synced=False)
 
     def entries(self) -> list[Entry]:
         files = [AttachRequest.FromString(file) for (file,) in self._database.execute("SELECT request FROM files")]
@@ -78,6 +80,7 @@ class Ledger:
         with self._lock:
             self._database.close()
 
-    def _write(self, statement: str, *values: object) -> None:
-        with self._lock, self._database:
+    def _write(self, statement: str, *values: object, synced: bool = True) -> None:
+        with self._lock:
+            self._database.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
             self._database.execute(statement, values)

@@ -16,8 +16,7 @@ _EXTRAS = {"pyvisa": "visa", "sila": "sila"}
 
 def load_driver(driver: str | Path, /, **keys: Any) -> Instrument:
     """From a YAML file, whose keys `keys` replace, or from `module:Class`, whose constructor gets them."""
-    path = Path(driver)
-    if path.suffix.lower() not in (".yaml", ".yml"):
+    if not is_instrument_file(path := Path(driver)):
         return _from_class(str(driver), keys, Path.cwd())
     from labtide_campaign.schema import validated  # pydantic is slow to import, and a bare class needs none
     from labtide_instruments.drivers.setup import ClassSetup, declare
@@ -36,6 +35,10 @@ def load_driver(driver: str | Path, /, **keys: Any) -> Instrument:
         raise InvalidInput(f"{path}: driver: {name!r} is no module:Class, and not built in; {suggest(name, _BUILT_IN)}")
     declare(instrument, setup, str(path))
     return instrument
+
+
+def is_instrument_file(driver: str | Path) -> bool:
+    return Path(driver).suffix.lower() in (".yaml", ".yml")
 
 
 def typed(value: Any) -> Any:

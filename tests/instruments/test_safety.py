@@ -46,7 +46,7 @@ def test_a_safe_state_that_fails_holds_the_instrument_and_comes_again_before_the
     lab.client.submit(scheduled(budget=1))
     driver = lab.connect(Heater(Fault("no vial", retry=True), None, safe=[None, OSError("valve"), OSError("again")]))
     for reason in ("no vial; the safe state wasn't reached: OSError: valve", "wasn't reached: OSError: again"):
-        until(lambda reason=reason: reason in lab.client.status().instruments[0].reason)
+        until(lambda reason=reason: any(reason in i.reason for i in lab.client.status().instruments))
         lab.client.release("bench")
     assert lab.finish()[-1].state == "completed"
     assert " ".join(driver.diary) == "safe run safe safe safe run"

@@ -111,7 +111,7 @@ def _located(command: Sequence[str], folder: Path) -> list[str]:
     """With the program's full name, looked for beside the instrument file and then on the PATH."""
     if not command:
         return []
-    if not (program := shutil.which(folder / command[0]) or shutil.which(command[0])):
+    if not (program := shutil.which(str(folder / command[0])) or shutil.which(command[0])):
         raise InvalidInput(f"there is no program {command[0]!r} in {folder} or on the PATH")
     return [str(Path(program).absolute()), *command[1:]]
 
