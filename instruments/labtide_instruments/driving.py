@@ -111,7 +111,7 @@ class Job:
             outcome.MergeFrom(Outcome(experiment=task.id, parameters=task.parameters))
             if experiment.unattached:
                 outcome.notes["not attached"] = _sendable("; ".join(experiment.unattached))
-        return ReportRequest(run=self.grant.run, campaign=self.grant.campaign, outcomes=outcomes)
+        return ReportRequest(run=self.grant.run, campaign=self.grant.campaign, step=self.grant.step, outcomes=outcomes)
 
 
 def _sendable(value: T) -> T:

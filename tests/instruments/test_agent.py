@@ -25,6 +25,7 @@ class Dispenser(Instrument):
             print(experiment.id, file=doses)
         while pathlib.Path("slow").exists():
             time.sleep(0.02)
+        experiment.attach("log.txt", "dosed")
         return {"result": experiment.parameters["x"]}
 """
 
@@ -103,6 +104,36 @@ def test_cancelling_reaches_the_driver_and_leaves_the_instrument_idle(lab):
     assert lab.view().counts == {"cancelled": 1}
 
 
+def test_a_step_gets_the_earlier_steps_results_and_its_files_are_kept(lab):
+    class Maker(Instrument):
+        kind = "maker"
+
+        def run(self, experiment):
+            Path("log.txt").write_text("made")
+            experiment.attach("log.txt")
+            return {"mass": 2.5, "vial": "07b"}
+
+    class Meter(Instrument):
+        kind = "meter"
+
+        def run(self, experiment):
+            experiment.attach("spectrum.bin", b"\0" * 5 * 2**20)
+            experiment.attach("gone.raw")
+            experiment.attach("a:b", "text")
+            return {"result": experiment.previous["mass"] * 2, "seen": experiment.previous["vial"]}
+
+    lab.client.submit(scheduled(instrument=None, workflow=["maker", "meter"], budget=1))
+    lab.connect(Maker())
+    lab.connect(Meter())
+    (experiment,) = lab.finish()
+    assert (experiment.state, experiment.results["result"], experiment.notes["seen"]) == ("completed", 5, "07b")
+    assert "gone.raw" in experiment.notes["not attached"] and "a:b" in experiment.notes["not attached"]
+    files = {file.name: lab.client.fetch(file) for file in lab.client.files("bowl")}
+    assert files == {"log.txt": b"made", "spectrum.bin": b"\0" * 5 * 2**20}
+    lab.client.export("bowl", "out.csv")
+    assert ",maker > meter," in Path("out.csv").read_text()
+
+
 def test_slots_run_at_once_and_are_never_exceeded(lab):
     class Counting(Instrument):
         kind, slots, now, most = "bench", 3, 0, 0
@@ -144,10 +175,11 @@ def test_a_result_outlives_both_the_scheduler_and_the_agent(tmp_path):
             until(doses)
         Path("slow").unlink()
         written = tmp_path / ".labtide/instruments/bench.sqlite-wal"
-        until(lambda: b"result" in written.read_bytes())
+        until(lambda: b"dosed" in written.read_bytes())
         first.kill()
     with dispenser(), TestLab(tmp_path / ".labtide") as lab:
         assert [(e.id, e.state) for e in lab.finish()] == [(id, "completed") for id in doses()]
+        assert sorted(file.experiment for file in lab.client.files("bowl")) == sorted(doses())
 
 
 def test_an_agent_finds_a_restarted_scheduler_on_its_new_port(tmp_path):
