@@ -99,7 +99,7 @@ class Instrument:
     @property
     def has_safe_state(self) -> bool:
         """Without one, trouble in one slot needn't hold up the others."""
-        return type(self).safe_state is not Instrument.safe_state
+        return getattr(self.safe_state, "__func__", None) is not Instrument.safe_state
 
     def run(self, experiment: Experiment) -> Results | Awaitable[Results]:
         """Do one experiment and return its results, or raise `Infeasible` or `Fault`."""

@@ -8,6 +8,7 @@ import pytest
 
 from labtide import InvalidInput, Optimizer
 from labtide_campaign.cells import Column
+from labtide_campaign.export import write_export
 from labtide_campaign.table_writer import write_table
 from labtide_campaign.tables import read_table
 from tests.support.campaigns import campaign, drive, scheduled
@@ -79,6 +80,14 @@ def test_an_export_imports_again_unchanged(file):
     assert {verdict.outcome for optimizer in (first, second) for verdict in optimizer.import_results(file)} == {
         "skipped"
     }
+
+
+def test_an_export_without_any_result_imports_too():
+    first, second = Optimizer(campaign()), Optimizer(campaign())
+    first.infeasible(first.ask()[0], "clogged")
+    write_export(first.experiments, Path("out.csv"), ["result"])
+    second.import_results("out.csv")
+    assert [(e.state, e.detail) for e in second.experiments] == [("infeasible", "clogged")]
 
 
 def test_a_retracted_result_is_exported_as_a_remark_and_never_imported_again():

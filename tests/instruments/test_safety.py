@@ -103,7 +103,7 @@ class Heater(Instrument):
         assert (agent.wait(), Path("on").exists()) == (1, False)
 
 
-def test_a_recovery_gets_what_was_remembered_and_comes_before_the_safe_state(lab):
+async def test_a_recovery_gets_what_was_remembered_and_comes_before_the_safe_state(lab):
     class Queued(Heater):
         async def run(self, experiment):
             experiment.remember(job=17)
@@ -115,8 +115,9 @@ def test_a_recovery_gets_what_was_remembered_and_comes_before_the_safe_state(lab
             return [{"result": experiments[0].remembered["job"]}]
 
     lab.client.submit(scheduled(budget=1))
-    with lab.host.running(Agent(first := Queued(), lab.host.address, lab.home).serve()):
-        until(lambda: "run" in first.diary)
-    until(lambda: len(first.diary) == 3)
+    serving = asyncio.create_task(Agent(first := Queued(), lab.host.address, lab.home).serve())
+    await asyncio.to_thread(until, lambda: "run" in first.diary)
+    serving.cancel()
+    await asyncio.wait([serving])
     second = lab.connect(Queued())
     assert ([e.results for e in lab.finish()], second.diary) == ([{"result": 17}], ["recover", "safe"])

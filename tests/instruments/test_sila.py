@@ -55,16 +55,18 @@ async def test_nothing_is_sent_unless_every_step_fits_the_servers_definition(rea
     assert reactor.calls == []
 
 
-async def test_a_server_with_another_certificate_gets_no_command(reactor):
+async def test_a_server_with_another_certificate_gets_no_command(reactor, monkeypatch):
+    monkeypatch.setattr("labtide_instruments.drivers.sila._CALL_MILLISECONDS", 500)
     trustme.CA().cert_pem.write_to_path("reactor.pem")
     with pytest.raises(Fault, match="check the address and the certificate"):
-        await reactor.driver(timeout=0.3).run(Experiment("A", GOOD))
+        await reactor.driver().run(Experiment("A", GOOD))
     assert reactor.calls == []
 
 
 async def test_a_command_that_outlasts_its_timeout_is_never_retried(reactor):
-    with pytest.raises(Fault, match="hadn't finished after 2 s") as fault:
-        await reactor.driver(timeout=2).run(Experiment("A", ENDLESS))
+    with pytest.raises(Fault, match=r"hadn't finished after 0\.3 s") as fault:
+        await reactor.driver(timeout=0.3).run(Experiment("A", ENDLESS))
+    until(lambda: reactor.calls)
     assert (fault.value.retry, len(reactor.calls)) == (False, 1)
 
 

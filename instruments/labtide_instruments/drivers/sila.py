@@ -16,7 +16,7 @@ from labtide_instruments.drivers.shared import blanks, fill, ticks, value_of
 from labtide_instruments.instrument import Cancelled, Experiment, Fault, Infeasible, Instrument, Results, Verdict
 from labtide_instruments.loading import typed
 
-_CALL_MILLISECONDS = 10_000
+_CALL_MILLISECONDS = 15_000
 
 Member = Annotated[str, Field(pattern=r"^\S+\.\w+$")]
 """Feature.Command or Feature.Property. The feature may be fully qualified."""
@@ -117,7 +117,7 @@ class Sila(Instrument):
     async def _connected(self) -> AsyncIterator[Client]:
         client = Client(self._config)
         try:
-            await client.open(timeout=min(_CALL_MILLISECONDS, 1000 * self._setup.timeout))
+            await client.open(timeout=_CALL_MILLISECONDS)
         except SiLAError as error:
             hint = "check the address and the certificate" if self._setup.tls else "check the address"
             raise Fault(f"no SiLA server answers at {self._setup.address}; {hint} ({error})", retry=True) from None
@@ -128,10 +128,11 @@ class Sila(Instrument):
 
     async def _begin(self, step: Step, member: Any, parameters: dict[str, Any]) -> Any:
         """The responses, or the execution that will give them. A command is never sent twice."""
+        timeout = max(1000 * self._setup.timeout, _CALL_MILLISECONDS)
         try:
             if step.read:
-                return {member.identifier: await member.read(timeout=1000 * self._setup.timeout)}
-            return await member.execute(parameters, timeout=1000 * self._setup.timeout)
+                return {member.identifier: await member.read(timeout=timeout)}
+            return await member.execute(parameters, timeout=timeout)
         except SiLAError as error:
             raise self._verdict(step, error) from None
 
