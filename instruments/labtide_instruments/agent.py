@@ -66,8 +66,8 @@ class Agent:
                 tasks += map(asyncio.create_task, (self._take_work(), self._stopping.wait(), self._beat()))
                 await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
                 tasks[0].cancel()
-                await asyncio.gather(*self._work)
-                for task in tasks:
+                await asyncio.gather(*self._work, return_exceptions=True)  # one slot's error must not end the others
+                for task in (*self._work, *tasks):
                     if task.done() and not task.cancelled():
                         task.result()
             finally:

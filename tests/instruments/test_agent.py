@@ -1,4 +1,5 @@
 import asyncio
+import sqlite3
 from contextlib import closing
 from pathlib import Path
 
@@ -149,6 +150,24 @@ def test_slots_run_at_once_and_are_never_exceeded(lab):
     driver = lab.connect(Counting())
     lab.finish()
     assert driver.most == 3
+
+
+async def test_an_error_in_one_slot_lets_the_others_finish_before_the_agent_stops(lab, monkeypatch):
+    class Pair(Instrument):
+        kind, slots, both = "bench", 2, asyncio.Barrier(2)
+
+        async def run(self, experiment):
+            await asyncio.sleep(0.3 * await self.both.wait())
+            return {"result": 1}
+
+    def full(*_):
+        raise sqlite3.OperationalError("the disk is full")
+
+    monkeypatch.setattr(Ledger, "forget", full)
+    lab.client.submit(scheduled(budget=2, max_running=2))
+    with pytest.raises(sqlite3.Error):
+        await Agent(Pair(), lab.host.address, lab.home).serve()
+    assert lab.view().counts == {"completed": 2}
 
 
 @pytest.mark.parametrize("home", [".labtide", "a-new-disk"])
