@@ -103,7 +103,7 @@ class Client:
 
     def export(self, name: str, path: str | Path) -> None:
         """As CSV, TSV, Excel or JSON, by the file's suffix."""
-        write_export(self.experiments(name), Path(path))
+        write_export(self.experiments(name), Path(path), self.campaign(name).goals.names)
 
     def import_results(self, name: str, table: _Table, *, dry_run: bool = False) -> Sequence[Verdict]:
         """Earlier results from a file or a list of rows: all of them, or none if any row is refused."""

@@ -133,7 +133,7 @@ class Optimizer:
         return shifted_model(decisions.decide(self._state, 0).request, self._device)
 
     def export(self, path: str | Path) -> None:
-        write_export(self.experiments, Path(path))
+        write_export(self.experiments, Path(path), self.campaign.goals.names)
 
     def save(self, path: str | Path) -> None:
         """The whole history. Experiments that are running can be told after `load`."""

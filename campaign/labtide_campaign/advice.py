@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, WithJsonSchema, model_validator
 
 from labtide_campaign.errors import InvalidInput, suggest
-from labtide_campaign.parameters import Parameter
+from labtide_campaign.parameters import MAX_CHOICES, MAX_LEVELS, Parameter
 from labtide_campaign.schema import Interval, Name, Number, Section
 
 
@@ -16,9 +16,9 @@ class Condition(Section):
 
     range: Interval | None = None
     choices: list[Annotated[str, WithJsonSchema({"type": ["string", "number"]})]] | None = Field(
-        default=None, min_length=1
+        default=None, min_length=1, max_length=MAX_CHOICES
     )
-    levels: list[Number] | None = Field(default=None, min_length=1)
+    levels: list[Number] | None = Field(default=None, min_length=1, max_length=MAX_LEVELS)
     value: str | Number | None = None
 
     shorthand = ("string", "number", "array")
@@ -49,7 +49,7 @@ Region = dict[Name, Condition]
 
 
 class Advice(Section):
-    where: Region = Field(min_length=1)
+    where: Region = Field(min_length=1, max_length=200)
     """The region. A single number means its neighbourhood."""
     confidence: float = Field(default=0.5, ge=0, le=1)
     """How far the region's predicted results are lifted, in standard deviations."""

@@ -1,6 +1,7 @@
 """An experiment, as the scheduler keeps it and as users see it."""
 
 import math
+import re
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any
@@ -12,6 +13,8 @@ Conditions = dict[str, Value]
 
 MAX_RESULTS = 10_000
 """In one campaign. The model's memory grows with the square of their number."""
+_CODE = re.compile(r"0\d+|\d{16,}")
+"""Digits that wouldn't survive as a number, such as a vial's barcode."""
 
 
 class State(StrEnum):
@@ -102,7 +105,7 @@ def split_results(reported: Mapping[str, Any]) -> tuple[dict[str, float], dict[s
             number = float(value)
         except (TypeError, ValueError, OverflowError):
             number = math.nan
-        if math.isfinite(number):
+        if math.isfinite(number) and not (isinstance(value, str) and _CODE.fullmatch(value)):
             numbers[str(name)] = number
         else:
             notes[str(name)] = str(value)

@@ -3,6 +3,7 @@
 Arrays of *values* have shape (n, results), in the order of `Goals.names`, with NaN where nothing was measured.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -91,6 +92,11 @@ class Goals:
     @cached_property
     def weighted(self) -> bool:
         return len(self.objectives) > 1 and all(objective.weight for objective in self.objectives.values())
+
+    def as_declared(self, results: dict[str, float], notes: dict[str, str]) -> tuple[dict[str, float], dict[str, str]]:
+        """Digits such as 007 are kept as text, unless the campaign says that they are a result."""
+        digits = {name: float(notes[name]) for name in self.names if re.fullmatch(r"\d{1,300}", notes.get(name, ""))}
+        return results | digits, {name: note for name, note in notes.items() if name not in digits}
 
     def why_invalid(self, results: Mapping[str, float], notes: Mapping[str, str]) -> str | None:
         for name in self.required:

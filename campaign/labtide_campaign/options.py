@@ -43,7 +43,7 @@ class InstrumentChoice(Section):
 class Step(InstrumentChoice):
     """One step of a workflow. A bare word stands for `kind`."""
 
-    parameters: list[Name] | None = None
+    parameters: list[Name] | None = Field(default=None, max_length=201)
     """Those that its instrument is given. By default, all."""
     max_waiting: int | None = Field(default=None, ge=1)
     """The most samples that may wait for this step. The step before it pauses to keep to that."""
@@ -54,8 +54,8 @@ class Step(InstrumentChoice):
 class Control(Section):
     """Reference conditions that are run at intervals, to show that the equipment still works."""
 
-    parameters: dict[Name, _Whole | Number | str]
-    expect: dict[Name, Interval] = Field(min_length=1)
+    parameters: dict[Name, _Whole | Number | str] = Field(max_length=201)
+    expect: dict[Name, Interval] = Field(min_length=1, max_length=200)
     """The lowest and highest good value of each result. Outside them, the instrument is held."""
     every: int = Field(default=10, ge=1)
     """The number of experiments on an instrument between one run of this control and the next."""
@@ -90,7 +90,7 @@ class LlmOptions(Section):
 class Stop(Section):
     """Reasons to stop before the budget is spent. The first that holds ends the campaign."""
 
-    target: dict[Name, Number] | None = Field(default=None, min_length=1)
+    target: dict[Name, Number] | None = Field(default=None, min_length=1, max_length=6)
     """Results that are good enough, all at once. For `goal: match`, the distance that is close enough."""
     patience: int | None = Field(default=None, ge=1)
     """This many experiments in a row without a better result."""

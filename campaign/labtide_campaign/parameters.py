@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from labtide_campaign.schema import Name, Number, Section, Text, Unit
 
 MAX_STEPS = 1_000_000
+MAX_LEVELS = 100_000
 MAX_CHOICES = 1_000
 
 
@@ -33,7 +34,7 @@ class Parameter(Section):
     """Lowest and highest value."""
     step: Annotated[Number, Field(gt=0)] | None = None
     """With `range`: the distance between values, counted from the lowest. Integers are `step: 1`."""
-    levels: list[Number] | None = Field(default=None, min_length=1, max_length=MAX_STEPS)
+    levels: list[Number] | None = Field(default=None, min_length=1, max_length=MAX_LEVELS)
     """The numbers that are allowed."""
     choices: dict[Name, Choice] | None = Field(default=None, min_length=1, max_length=MAX_CHOICES)
     """Categories: a list of names, or a mapping from each name to its `smiles` or `descriptors`."""

@@ -73,9 +73,13 @@ class Section(BaseModel):
             return data
         if not isinstance(data, dict):
             return cls._from_shorthand(data)
-        for key in data:
+        for key, value in data.items():
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}; {suggest(str(key), cls.model_fields)}")
+                raise ValueError(f"unknown key {_short(key)}; {suggest(str(key), cls.model_fields)}")
+            if isinstance(value, dict | list):  # pydantic would check every item of a mapping before it counts them
+                for rule in cls.model_fields[key].metadata:
+                    if len(value) > getattr(rule, "max_length", len(value)):
+                        raise ValueError(f"{key}: it has {len(value):,} items, and the limit is {rule.max_length:,}")
         return data
 
     @classmethod

@@ -23,9 +23,9 @@ def export(client: "Client", name: str, file: Path | None) -> Any:
 
     if click.get_current_context().meta["json"] and file is None:
         return client.experiments(name)
-    return (
-        click.echo(as_csv(client.experiments(name)).encode(), nl=False) if file is None else client.export(name, file)
-    )
+    if file is None:
+        return click.echo(as_csv(client.experiments(name), client.campaign(name).goals.names).encode(), nl=False)
+    return client.export(name, file)
 
 
 @client_command("import")

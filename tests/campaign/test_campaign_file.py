@@ -56,12 +56,55 @@ def load(text="", **keys):
         ({"stop": "{target: {purity: 9}}"}, "stop.target: 'purity' is not an objective"),
         ({"stop": "{deadline: 5}"}, "stop.deadline: '5' is not a time"),
         ({"plate_size": 8, "max_running": 12}, "max_running: 12 is not a whole number of plates of 8"),
+        ({"workflow": "[a, b]", "instrument": "a"}, "give instrument or workflow, not both"),
+        ({"workflow": "[{kind: a, max_waiting: 1}, b]"}, "workflow[0].max_waiting: no sample waits for the first"),
+        ({"workflow": "[a, {kind: b, secure_next: true}]"}, "workflow[1].secure_next: it needs a next step"),
+        ({"workflow": "[{kind: a, secure_next: true}, person]"}, "workflow[0].secure_next: it needs a next step"),
+        ({"workflow": "[{kind: a, parameters: [tt]}]"}, "workflow[0].parameters: unknown parameter 'tt'"),
+        ({"workflow": "[{kind: a, parameters: [t]}]"}, "workflow: no step is given s"),
+        ({"controls": "[{parameters: {t: 90}, expect: {yield: [1, 2]}}]"}, "controls[0].parameters: s has no value"),
+        ({"controls": "[{parameters: {t: 9, s: THF}, expect: {yield: [1, 2]}}]"}, "controls[0].parameters: t 9.0 is"),
+        ({"controls": "[{parameters: {t: 90, s: THF}, expect: {pH: [1, 2]}}]"}, "controls[0].expect: unknown result"),
+        ({"approval": "yes"}, "approval: input should be 'none' or 'required'"),
     ],
 )
 def test_an_error_names_the_file_the_place_and_the_cause(keys, message):
     with pytest.raises(InvalidInput) as error:
         load(**keys)
     assert str(error.value).startswith(f"my.yaml: {message}")
+
+
+def numbered(count, value):
+    return {f"n{number}": value for number in range(count)}
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (
+            {"parameters": numbered(100_000, {"range": [0, 1]})},
+            "parameters: it has 100,000 items, and the limit is 200",
+        ),
+        ({"parameters": numbered(3, {"range": [0, 10**6], "step": 1})}, "more than 2,000,000 values"),
+        ({"parameters": {"x": {"levels": [0] * 100_001}}}, "the limit is 100,000"),
+        ({"parameters": {"x": {"choices": list(numbered(1001, 0))}}}, "the limit is 1,000"),
+        ({"parameters": {"x": {"range": [0, 1], "description": "x" * 20_001}}}, "at most 20000 characters"),
+        ({"objectives": numbered(7, "maximize")}, "the limit is 6"),
+        ({"measurements": list(numbered(201, 0))}, "the limit is 200"),
+        ({"constraints": ["x <= 1"] * 201}, "the limit is 200"),
+        ({"forbid": [{"x": 1}] * 1001}, "the limit is 1,000"),
+        ({"workflow": ["bench"] * 21}, "the limit is 20"),
+        ({"candidates": {"x": [0] * 200_001}}, "more than 200,000 rows"),
+        (
+            {"parameters": numbered(101, {"range": [0, 1]}), "candidates": numbered(101, [0] * 100_000)},
+            "10,000,000 cells",
+        ),
+        ({"related": {"x": [0] * 10_001, "y": [0] * 10_001}}, "more than 10,000 results"),
+    ],
+)
+def test_a_campaign_past_a_limit_is_refused_with_that_limit(keys, message):
+    with pytest.raises(InvalidInput, match=message):
+        Campaign.from_document({"parameters": {"x": {"range": [0, 1]}}, "objectives": {"y": "maximize"}} | keys)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,17 @@ from labtide import LabtideError
 from labtide_campaign.experiments import State
 from labtide_campaign.sheets import EXPERIMENT
 from labtide_campaign.worksheet import OUTCOME, RUN
-from labtide_scheduler.core import campaigns, decisions, operating, proposals, quality, runs, views, worksheets
+from labtide_scheduler.core import (
+    campaigns,
+    decisions,
+    operating,
+    proposals,
+    quality,
+    recovery,
+    runs,
+    views,
+    worksheets,
+)
 from labtide_scheduler.core import events as ev
 from tests.support.campaigns import scheduled
 from tests.support.world import World
@@ -179,6 +189,12 @@ class AnyOrder(RuleBasedStateMachine):
         self.plans = []
         assert self.snapshot() == before
 
+    @rule(position=positions)
+    def restore_a_backup_of_this_moment(self, position):
+        if position == 7:
+            self.world.do(recovery.restored)
+            self.restart()
+
     def snapshot(self):
         accounts = {
             (kind, rank): (share.usage, share.level)
@@ -255,6 +271,8 @@ class AnyOrder(RuleBasedStateMachine):
                 self.world.do(operating.release, name)
             for name, state in self.lab.campaigns.items():
                 self.attempt(campaigns.resume, name)
+                for id in [id for id, lost in state.unknown.items() if lost.run not in self.physical]:
+                    self.world.do(operating.settle, ev.Outcome(experiment=id, state=State.FAULTED))
                 self.world.do(proposals.approve, name, list(state.proposed))
             self.work_well(1)
             if all(view.ended for view in self.snapshot()[0].campaigns) and not self.physical:
@@ -268,7 +286,7 @@ class AnyOrder(RuleBasedStateMachine):
 
 TestAnyOrder = AnyOrder.TestCase
 TestAnyOrder.settings = settings(
-    max_examples=60,
+    max_examples=100,
     stateful_step_count=60,
     derandomize=True,
     database=None,

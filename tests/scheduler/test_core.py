@@ -5,7 +5,7 @@ import pytest
 from labtide import Refused
 from labtide_campaign.equipment import Input
 from labtide_campaign.experiments import State
-from labtide_scheduler.core import campaigns, decisions, imports, operating, runs
+from labtide_scheduler.core import campaigns, decisions, imports, operating, records, recovery, runs
 from labtide_scheduler.core import events as ev
 from tests.support.campaigns import scheduled
 from tests.support.world import World, plan_of
@@ -182,3 +182,41 @@ def test_a_deadline_stops_new_starts_and_lets_the_running_one_finish():
     world.report(run)
     assert (world.view().status, world.view().spent) == ("finished", 1)
     assert world.view().reason == "the deadline of 1970-01-01 01:00 UTC has passed"
+
+
+def test_an_oversized_report_keeps_its_results_and_the_journal_has_the_rest():
+    world = World(scheduled())
+    run, experiment = world.start()
+    results = {f"point {n}": 0.0 for n in range(5000)} | {"result": 7.0}
+    events = world.report(run, results=results, notes={"log": "x" * 10**6})
+    assert (experiment.state, experiment.results["result"]) == ("completed", 7)
+    assert (len(experiment.results), len(experiment.notes["log"])) == (records.MAX_VALUES + 1, 2000)
+    assert events[-1].outcomes[0].results == results
+
+
+def test_a_restored_lab_takes_in_the_results_of_runs_that_began_after_its_backup():
+    world = World(scheduled(max_running=2), slots=3)
+    world.start()
+    backup, reports = list(world.journal), []
+    for _ in range(2):
+        run, experiment = world.start()
+        world.report(run)
+        outcome = ev.Outcome(experiment=experiment.id, results={"result": 1.0}, parameters=experiment.parameters)
+        reports.append((run, [outcome]))
+
+    def report(run, outcomes, campaign="bowl"):
+        world.do(lambda lab, now: runs.report(lab, run, outcomes, now, campaign, 1))
+        return runs.recognised(world.lab, run, outcomes)
+
+    world.journal = list(backup)
+    world.restart()
+    assert (report("elsewhere", reports[1][1]), world.view().counts) == (False, {"proposed": 1, "running": 1})
+    world.do(recovery.restored)
+    assert (world.view().status, world.view().needs_operator, world.view().counts) == ("paused", True, {"unknown": 2})
+    assert not report("other", reports[1][1], "another campaign")
+    assert [report(*late) for late in reports * 2] == [True] * 4
+    assert [(e.origin, e.state) for e in world.lab.experiments.values()] == [
+        ("model", "unknown"),
+        ("model", "completed"),
+        ("recovered", "completed"),
+    ]

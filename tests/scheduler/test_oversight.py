@@ -148,7 +148,7 @@ def test_an_operators_experiment_passes_the_same_checks_goes_first_and_outlives_
     with pytest.raises(InvalidInput, match="it breaks x"):
         queue(x=1, y=1)
     queue(x=0.1, y=0.2)
-    with pytest.raises(Refused, match="already has an experiment at x 0.1, y 0.2"):
+    with pytest.raises(Refused, match=r"already has an experiment at x 0\.1, y 0\.2"):
         queue(x=0.1, y=0.2)
     assert [e.id for e in proposed(world)[:2]] == [e.id for e in planned[:2]]
     assert world.finish().origin == "operator"

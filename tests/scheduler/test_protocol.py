@@ -1,6 +1,9 @@
 """The scheduler through its gRPC services."""
 
+import json
 import math
+import re
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,9 +12,11 @@ import pytest
 
 from labtide import InvalidInput, NotFound, Refused, Unavailable
 from labtide_protos.v1 import instrument_pb2 as pb
+from labtide_protos.v1.campaign_pb2 import CampaignDocument
+from labtide_protos.v1.campaign_pb2_grpc import CampaignServiceStub
 from labtide_protos.v1.common_pb2 import Outcome
 from tests.support.campaigns import scheduled
-from tests.support.labs import Bench, TestLab, scrape, until
+from tests.support.labs import Bench, TestLab, labtide, scrape, until
 
 
 def register(lab, name="bench", **fields):
@@ -76,22 +81,91 @@ def test_a_lost_grant_is_not_stranded_and_can_not_be_started_later(lab):
     assert error.value.code() is grpc.StatusCode.FAILED_PRECONDITION
 
 
+def test_a_claim_that_times_out_just_as_work_is_granted_strands_nothing(lab, monkeypatch):
+    first, second = register(lab, "first"), register(lab, "second")
+    journal, gave_up = lab.host.scheduler.engine._journal, threading.Event()
+    append = journal.append
+
+    def slow(position, entry):
+        if b'"Planned"' in entry:  # the grant has been made, and its reply waits for this commit
+            claiming.cancel()
+            until(lambda: not lab.host.scheduler.dispatcher._queue.grants)
+            gave_up.set()
+        append(position, entry)
+
+    monkeypatch.setattr(journal, "append", slow)
+    claiming = lab.stub.Claim.future(pb.ClaimRequest(connection=first))
+    until(lambda: lab.host.scheduler.dispatcher._claims)
+    lab.client.submit(scheduled(budget=1))
+    assert gave_up.wait(30)
+    assert claim(lab, second).tasks[0].id == lab.client.experiments("bowl")[0].id
+
+
+@pytest.mark.parametrize(("ending", "state"), [(Outcome.CANCELLED, "idle"), (Outcome.FAULTED, "held"), (None, "busy")])
+def test_a_second_cancel_during_the_clean_up_is_safe_and_the_instrument_can_be_cleared(lab, ending, state):
+    lab.client.submit(scheduled())
+    connection = register(lab)
+    grant = start(lab, connection)
+    for _ in range(2):
+        assert lab.client.cancel("bowl").counts == {"cancelled": 1}
+        beat = pb.HeartbeatRequest(connection=connection, runs={grant.run: "rinsing"})
+        assert lab.stub.Heartbeat(beat).cancel == [grant.run]
+    if ending:
+        lab.stub.Report(pb.ReportRequest(run=grant.run, outcomes=[Outcome(experiment=grant.tasks[0].id, state=ending)]))
+    assert (lab.client.status().instruments[0].state, lab.client.release("bench").state) == (state, "idle")
+    lab.client.submit(scheduled("next"))
+    assert start(lab, connection).campaign == "next"
+
+
+def test_four_experiments_that_are_repeated_after_a_restart_take_one_slot_in_turn(tmp_path):
+    with TestLab(tmp_path) as lab:
+        lab.client.submit(scheduled(max_running=4, budget=4))
+        connection = register(lab, slots=4)
+        lost = [start(lab, connection).tasks[0].id for _ in range(4)]
+    with TestLab(tmp_path) as lab:
+        connection = register(lab, slots=1)
+        assert [lab.client.retry(id).state for id in lost] == ["proposed"] * 4
+        for _ in lost:
+            grant = start(lab, connection)
+            assert not claim(lab, connection, 0.05).run
+            report(lab, grant)
+        assert [(e.id, e.state, e.attempts) for e in lab.finish()] == [(id, "completed", 2) for id in lost]
+
+
+@pytest.mark.parametrize("key", ["candidates", "earlier", "related"])
+def test_a_submitted_campaign_can_not_make_the_scheduler_read_a_file(lab, tmp_path, key):
+    (table := tmp_path / "private.csv").write_text("x,y,result\n0.5,0.5,1\n")
+    stub = CampaignServiceStub(lab.channel(lab.host.credentials.token))
+    lab.client.submit(scheduled())
+    for call in (stub.Submit, stub.Update):
+        with pytest.raises(grpc.RpcError, match="must carry its rows"):
+            call(CampaignDocument(json=json.dumps(scheduled().document() | {key: str(table)})))
+    with pytest.raises(grpc.RpcError, match="not valid JSON"):
+        stub.Submit(CampaignDocument(json="[" * 100_000))
+
+
 def test_a_grant_that_is_never_started_goes_to_another_instrument(tmp_path):
     with TestLab(tmp_path, lease=0.4) as lab:
         lab.client.submit(scheduled())
         assert claim(lab, register(lab, "first")).tasks == claim(lab, register(lab, "second")).tasks
 
 
-def test_a_silent_instrument_is_shown_others_go_on_and_its_late_result_is_kept_once(tmp_path):
+def test_a_silent_instrument_is_shown_others_go_on_and_its_late_result_is_kept_once(tmp_path, caplog):
     with TestLab(tmp_path, lease=1) as lab:
         lab.client.submit(scheduled())
-        connection = register(lab, "quiet")
+        connection, grant_time = register(lab, "quiet"), time.time()
         grant = start(lab, connection)
         bench = lab.connect(Bench())
         until(lambda: lab.view().counts == {"completed": 5, "unknown": 1})
         view = lab.client.status()
         assert [(e.id, e.detail) for e in view.unknown] == [(grant.tasks[0].id, "no heartbeat from quiet for 1 s")]
         assert (view.instruments[0].state, view.campaigns[0].needs_operator) == ("silent", False)
+        assert grant_time <= view.instruments[0].since <= time.time() - 1
+        assert re.search(
+            r"quiet +silent +for \d+ s: its controller isn't calling", labtide("status", "--home", tmp_path).stdout
+        )
+        assert f"experiment {grant.tasks[0].id} is unknown" in caplog.text
+        assert scrape(lab.host.metrics_url, tmp_path)["labtide_instruments", "silent"] == 1
         lab.stub.Heartbeat(pb.HeartbeatRequest(connection=connection, runs={grant.run: "rinsing"}))
         assert lab.client.status().instruments[0].progress == "rinsing"
         assert report(lab, grant).recognised and report(lab, grant).recognised

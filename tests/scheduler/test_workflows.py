@@ -180,16 +180,19 @@ class Analyser(Instrument):
 
     def run(self, experiment):
         given = f"{experiment.previous['vial']} {list(experiment.parameters)} {experiment.settings}"
-        return {"result": experiment.previous["made"], "given": given}
+        return {"result": experiment.previous["made"], "given": given, "peaks": "007"}
 
 
 def test_drivers_get_their_own_parameters_and_settings_and_the_earlier_outputs(lab):
-    lab.client.submit(flow(INLINE, {"kind": "hplc", "parameters": ["y"], "settings": {"flow": 2}}, budget=4))
+    lab.client.submit(
+        flow(INLINE, {"kind": "hplc", "parameters": ["y"], "settings": {"flow": 2}}, budget=4, measurements=["peaks"])
+    )
     lab.connect(Maker())
     lab.connect(Analyser())
     for experiment in lab.finish():
         assert experiment.results["result"] == bowl(experiment.parameters)["result"]
         assert experiment.notes["given"] == "07 ['y'] {'flow': 2}"
+        assert experiment.results["peaks"] == 7
 
 
 def test_attached_files_are_kept_once_and_come_back_after_a_restart(lab):

@@ -49,7 +49,11 @@ class World:
     def decide(self, state, replaces=()):
         count = decisions.wanted(state, self.now) + len(replaces)
         decision = decisions.decide(state, count, replaces)
-        points = [{"x": self.rng.random(), "y": self.rng.random()} for _ in range(decision.request.count)]
+        axes = state.campaign.space.axes
+        points = [
+            {name: self.rng.uniform(axis.low, axis.high) for name, axis in axes.items()}
+            for _ in range(decision.request.count)
+        ]
         return decision, plan_of(points)
 
     def plan(self):
@@ -99,9 +103,8 @@ class World:
         """Every instrument works whenever it can, for `seconds(run)` at a time. Returns the runs, as they ended."""
         ends, done = {}, []
         while self.now < until:
-            for name in list(self.lab.instruments):
-                while started := self.start(name):
-                    ends[started[0]] = self.now + seconds(self.lab.runs[started[0]])
+            while started := next(filter(None, map(self.start, list(self.lab.instruments))), None):
+                ends[started[0]] = self.now + seconds(self.lab.runs[started[0]])
             if not ends:
                 break
             self.now = ends.pop(run := min(ends, key=ends.get))

@@ -35,8 +35,8 @@ class CampaignState:
     """Completed and infeasible experiments, in the order of their results."""
     in_doubt: dict[str, Experiment] = field(default_factory=dict)
     """Those that would be evidence, had a control not failed."""
-    replaced: dict[str, dict[str, float]] = field(default_factory=dict)
-    """The first results of experiments that have since been corrected."""
+    replaced: dict[str, list[dict[str, float]]] = field(default_factory=dict)
+    """The earlier results of experiments that have been corrected. None at all if it was infeasible."""
     started_on: dict[str, list[Experiment]] = field(default_factory=dict)
     """By instrument, in order. Kept while the campaign has controls."""
     spent: int = 0

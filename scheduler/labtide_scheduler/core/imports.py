@@ -121,7 +121,7 @@ def _why_no_evidence(cells: Mapping[str, Any]) -> str:
 def _imported(
     campaign: Campaign, id: str, parameters: Mapping[str, Any], reported: Mapping[str, Any] | None
 ) -> Experiment:
-    results, notes = split_results(reported or {})
+    results, notes = campaign.goals.as_declared(*split_results(reported or {}))
     records.refuse_oversized(ev.Outcome(experiment=id, results=results, notes=notes))
     invalid = None if reported is None else campaign.goals.why_invalid(results, notes)
     return Experiment(
@@ -140,8 +140,8 @@ def _present(state: CampaignState) -> Counter[tuple[object, ...]]:
     present: Counter[tuple[object, ...]] = Counter()
     for kind in (*MEASURED, State.RETRACTED):
         for id, experiment in state.by_state[kind].items():
-            versions = ({} if kind is State.INFEASIBLE else experiment.results, state.replaced.get(id))
-            present.update({_fingerprint(state.campaign, experiment, old) for old in versions if old is not None})
+            versions = ({} if kind is State.INFEASIBLE else experiment.results, *state.replaced.get(id, ()))
+            present.update({_fingerprint(state.campaign, experiment, old) for old in versions})
     return present
 
 

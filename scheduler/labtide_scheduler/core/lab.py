@@ -265,8 +265,9 @@ class Lab:
             seconds = event.at - experiment.started_at
             state.duration = seconds if state.duration is None else 0.7 * state.duration + 0.3 * seconds
         if event.results is not None:
-            if experiment.state in (State.COMPLETED, State.RETRACTED):
-                state.replaced.setdefault(experiment.id, experiment.results)
+            if experiment.state in (*MEASURED, State.RETRACTED):
+                earlier = {} if experiment.state is State.INFEASIBLE else experiment.results
+                state.replaced.setdefault(experiment.id, []).append(earlier)
             experiment.results, experiment.notes = event.results, event.notes or {}
         experiment.state, experiment.detail = event.state, event.detail
         if event.state in (State.PROPOSED, State.WAITING):

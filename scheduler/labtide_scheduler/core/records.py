@@ -32,6 +32,8 @@ def judge(
     if oversized(outcome):
         results, notes = _trimmed(results, campaign.goals.names), _trimmed(notes, campaign.goals.names)
         notes = {name: note[:MAX_TEXT] for name, note in notes.items()}
+    if notes:
+        results, notes = campaign.goals.as_declared(results, notes)
     if state is State.COMPLETED:
         invalid = why_other(experiment.parameters, outcome.parameters)
         if not invalid and not last and experiment.step < len(campaign.steps) - 1:

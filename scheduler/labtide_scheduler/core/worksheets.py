@@ -149,10 +149,10 @@ def _again(
     if not passed and (not run.has(experiment) or experiment.state not in _OUTCOMES.values()):
         return [], f"it was handed in before, and is now {experiment.state}"
     if outcome.state is not (State.COMPLETED if passed else experiment.state):
-        if experiment.id in state.replaced or experiment.detail.startswith("corrected"):
+        if experiment.detail.startswith("corrected"):
             return [], "it has been corrected since"
         raise InvalidInput(f"it was handed in before with another outcome; see `labtide correct {experiment.id}`")
-    versions = [experiment.previous if passed else experiment.results, state.replaced.get(experiment.id, {})]
+    versions = [experiment.previous if passed else experiment.results, *state.replaced.get(experiment.id, ())]
     if outcome.state is not State.COMPLETED:
         return [], ""
     for name, value in outcome.results.items():
