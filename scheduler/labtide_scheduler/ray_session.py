@@ -7,7 +7,6 @@ import secrets
 import shutil
 import signal
 import site
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ import psutil
 from labtide_campaign.errors import Unavailable
 from labtide_campaign.home import Home
 
-_PRIVATE = {
+PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this is what keeps Ray's ports on loopback
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_MODE": "token",
@@ -54,14 +53,16 @@ def ray_session(home: Home, address: str | None = None) -> Iterator[RaySession]:
             token_file.touch(0o600)
             token_file.write_text(secrets.token_hex(32))
         os.environ.pop("RAY_AUTH_TOKEN", None)
-        os.environ.update(_PRIVATE, RAY_AUTH_TOKEN_PATH=str(token_file))
+        os.environ.update(PRIVATE, RAY_AUTH_TOKEN_PATH=str(token_file))
         # Even with usage statistics off, the dashboard calls the cloud providers' metadata addresses unless it finds
         # this file in the user's home. So Ray's processes get a home of their own, and keep the user's packages.
         (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
         at_start = {"HOME": str(folder), "USERPROFILE": str(folder), "PYTHONUSERBASE": site.getuserbase()}
         options = {"include_dashboard": True, "dashboard_host": "127.0.0.1", "object_store_memory": 2**29}
-        # For logs and sockets: Ray's own folder is open to all. macOS's usual place is too long for a socket's path.
-        options["_temp_dir"] = tempfile.mkdtemp(prefix="labtide-", dir="/tmp" if sys.platform == "darwin" else None)
+        # Ray opens the folder of its logs and sockets to all, so that goes inside a private one, with a short path.
+        parent = os.environ.get("RAY_TMPDIR", "/tmp" if os.name == "posix" else None)
+        scratch = tempfile.mkdtemp(prefix="labtide-", dir=parent)
+        options["_temp_dir"] = str(Path(scratch, "ray"))
 
     import ray
 
@@ -85,7 +86,7 @@ def ray_session(home: Home, address: str | None = None) -> Iterator[RaySession]:
                 process.kill()
         psutil.wait_procs(ours, timeout=1)
         if address is None:
-            shutil.rmtree(options["_temp_dir"], ignore_errors=True)
+            shutil.rmtree(scratch, ignore_errors=True)
         signal.signal(signal.SIGINT, on_interrupt)
 
 

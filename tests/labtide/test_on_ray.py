@@ -1,25 +1,38 @@
 """The commands that start a scheduler, as real processes on a real Ray."""
 
+import contextlib
 import csv
+import http.client
 import ipaddress
+import itertools
 import json
+import secrets
 import shutil
 import socket
 import subprocess
+import tempfile
 import urllib.error
-import urllib.request
 from collections import Counter
 from pathlib import Path
 
+import grpc
 import psutil
 import pytest
 
 from labtide import Client
+from labtide_scheduler.ray_session import PRIVATE
 from tests.support.campaigns import SQUARE, scheduled
-from tests.support.labs import BIN, EXAMPLES, Program, scrape, until
+from tests.support.labs import BIN, EXAMPLES, Program, fetch, scrape, until
 
 pytestmark = pytest.mark.timeout(600)
 
+RAY_METHODS = [
+    "InternalKVGcsService/InternalKVKeys",
+    "NodeManagerService/GetNodeStats",
+    "CoreWorkerService/GetCoreWorkerStats",
+    "ObjectManagerService/Pull",
+    "LogService/ListLogs",
+]
 SIMULATORS = """
 import asyncio, sys
 from labtide_instruments import Agent
@@ -59,6 +72,21 @@ def alive(processes):
     return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
 
+def wants_a_token(port):
+    """Whether one of our own ports turns away a caller who has none, be it over HTTP or as one of Ray's services."""
+    try:
+        fetch(f"http://127.0.0.1:{port}/metrics")
+    except urllib.error.HTTPError as error:
+        return error.code == 401
+    except (http.client.BadStatusLine, ConnectionError):
+        codes = set()
+        with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+            for method in RAY_METHODS:
+                codes.add(channel.unary_unary(f"/ray.rpc.{method}").future(b"", timeout=30).code().name)
+        return codes - {"UNIMPLEMENTED"} == {"UNAUTHENTICATED"}
+    return False
+
+
 def test_the_arylation_runs_through_ray_the_journal_and_grpc_and_resumes_after_ctrl_c(data):
     command = [
         "run",
@@ -91,17 +119,16 @@ def test_the_arylation_runs_through_ray_the_journal_and_grpc_and_resumes_after_c
         assert (third.wait(), "Ray" in third.output, len(rows())) == (0, False, 60)
 
 
-def test_64_campaigns_share_8_instruments_through_a_kill_of_the_scheduler(store):
-    options = ["--store", store] if store else []
+def test_64_campaigns_share_8_instruments_through_a_kill_of_the_scheduler():
     budgets = {f"c{n}": 6 + n % 5 for n in range(64)}
     with benches(8, 0.01) as instruments, Client() as client:
-        with serve(*options) as first:
+        with serve() as first:
             first.said("Ready")
             for n, (name, budget) in enumerate(budgets.items()):
                 client.submit(scheduled(name, budget=budget, seed=n, max_running=1 + n % 2))
             until(lambda: instruments.output.count("ran") >= 150, 120)
             first.kill()
-        with serve(*options) as second:
+        with serve() as second:
             second.said("Ready")
             *_, view = client.watch()
             metrics = scrape(second.said("Metrics:"))
@@ -134,18 +161,21 @@ def test_a_served_lab_is_private_shows_its_workers_survives_their_death_and_leav
         Client() as client,
     ):
         lab.said("Ready")
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        actors = urllib.request.Request(lab.said("Ray dashboard:").split()[0] + "/api/v0/actors")
-        with pytest.raises(urllib.error.HTTPError, match="401"):
-            opener.open(actors)
-        actors.add_header("Authorization", "Bearer " + Path(".labtide/ray/token").read_text())
-        listed = {actor["name"]: actor for actor in json.load(opener.open(actors))["data"]["result"]["result"]}
+        token = Path(".labtide/ray/token").read_text()
+        actors = fetch(lab.said("Ray dashboard:").split()[0] + "/api/v0/actors", token)
+        listed = {actor["name"]: actor for actor in json.load(actors)["data"]["result"]["result"]}
         assert listed["planner-0"]["state"] == listed["llm-0"]["state"] == "ALIVE"
 
-        sockets = [c for process in alive(lab.family()) for c in process.net_connections() if c.status == "LISTEN"]
-        hosts = [ipaddress.ip_address(c.laddr.ip) for c in sockets]
+        sockets = [c for process in alive(lab.family()) for c in process.net_connections("all")]
+        ports = [c.laddr for c in sockets if c.status == "LISTEN" and c.family != socket.AF_UNIX]
+        hosts = [ipaddress.ip_address(address.ip) for address in ports]
         assert len(hosts) > 5
         assert all((getattr(host, "ipv4_mapped", None) or host).is_loopback for host in hosts)
+        others = {address.port for address in ports} - {int(client.address.rpartition(":")[2])}
+        assert [port for port in others if not wants_a_token(port)] == []
+        paths = [Path(c.laddr) for c in sockets if c.family == socket.AF_UNIX and c.laddr]
+        assert len(paths) > 2
+        assert all(any(folder.stat().st_mode & 0o077 == 0 for folder in path.parents) for path in paths)
         assert Path(".labtide").stat().st_mode & 0o777 == 0o700
 
         client.submit(scheduled())
@@ -167,6 +197,39 @@ def test_a_served_lab_is_private_shows_its_workers_survives_their_death_and_leav
         trap.setblocking(False)
         with pytest.raises(BlockingIOError):
             trap.accept()
+
+
+def test_on_a_cluster_work_spreads_over_the_nodes_and_survives_the_loss_of_one():
+    def planners_under(raylet):
+        return [child for child in alive(raylet.children()) if child.name().startswith("ray::Planner")]
+
+    def both_have_planned():
+        for _ in range(8):
+            client.submit(scheduled(f"c{next(numbers)}", budget=5))
+        return {("labtide_planner_decisions_total", n) for n in "01"} <= scrape(lab.said("Metrics:")).keys()
+
+    with contextlib.ExitStack() as stack:
+        Path(
+            folder := stack.enter_context(tempfile.TemporaryDirectory(prefix="")), "ray_bootstrap_config.yaml"
+        ).write_text("{}")
+        env = PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex(32), "HOME": folder, "RAY_TMPDIR": folder}
+        cluster = Program("-m", "tests.support.clusters", program="python", env=env, cwd=EXAMPLES.parent)
+        address, raylets = json.loads(stack.enter_context(cluster).said("Cluster:"))
+        lost, left = map(psutil.Process, raylets)
+        lab = stack.enter_context(serve("--ray", address, "--planners", 2, env=env))
+        instruments, client = stack.enter_context(benches(4, 0)), stack.enter_context(Client())
+        lab.said("Ready")
+        assert [len(planners_under(raylet)) for raylet in (lost, left)] == [1, 1]
+        numbers = itertools.count()
+        until(both_have_planned, every=0.3)
+        for process in (lost, *lost.children(recursive=True)):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        client.submit(scheduled("after"))
+        *_, view = client.watch()
+        until(lambda: len(planners_under(left)) >= 2, 120)
+    assert all(campaign.counts == {"completed": campaign.budget} for campaign in view.campaigns)
+    assert instruments.output.count("ran") == sum(campaign.budget for campaign in view.campaigns)
 
 
 def test_ctrl_c_while_ray_is_starting_leaves_no_process():

@@ -6,7 +6,7 @@ import random
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import psutil
@@ -27,7 +27,7 @@ class ChaosLab(contextlib.ExitStack):
     def __init__(self, redis=False, instruments=4, disk="remembers"):
         super().__init__()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="")))  # Ray's sockets need it short
-        self.home, self.ledger, self._disk = self.folder / "home", self.folder / "ledger", disk
+        self.home, self.ledger, self.disk = self.folder / "home", self.folder / "ledger", disk
         self.ledger.touch()
         self.redis = self.enter_context(RedisServer(self.folder)) if redis else None
         self._store = ["--store", self.redis.url] if redis else []
@@ -43,17 +43,17 @@ class ChaosLab(contextlib.ExitStack):
             self.start_scheduler(number)
         for number in range(instruments):
             self.start_agent(number)
-        self.client = self.enter_context(Client([f"127.0.0.1:{p}" for p in self._ports], home=self.home, timeout=10))
+        self.client = self.enter_context(Client([f"127.0.0.1:{p}" for p in self._ports], home=self.home, timeout=3))
         self._submitted, self._unknown_since = 0, {}
         until(lambda: all("Ready" in scheduler.output for scheduler in self.schedulers.values()), PATIENCE)
 
     def start_scheduler(self, number):
         store = ["--store", f"redis://{self.redis_cables[number].address}/0"] if self.redis else []
         options = ["--home", self.home, "--port", self._ports[number], "--http-port", 0, "--lease", 2, *store]
-        self.schedulers[number] = self.enter_context(Program("serve", *options, env={"TMPDIR": str(self.folder)}))
+        self.schedulers[number] = self.enter_context(Program("serve", *options, env={"RAY_TMPDIR": str(self.folder)}))
 
     def start_agent(self, number):
-        own = [self.folder / f"agent-{number}", self.folder / f"{number}.json", self._disk]
+        own = [self.folder / f"agent-{number}", self.folder / f"{number}.json", self.disk]
         arguments = ["-m", "tests.support.hardware", f"bench-{number}", 1 + number % 2, self.ledger, *own]
         self.agents[number] = self.enter_context(Program(*arguments, program="python", cwd=EXAMPLES.parent))
 
@@ -69,8 +69,6 @@ class ChaosLab(contextlib.ExitStack):
 
     def tend(self, campaigns):
         """What people do: keep this many campaigns going, give up on lost samples, and release held instruments."""
-        for program in (*self.schedulers.values(), *self.agents.values()):
-            assert program.process.poll() is None, f"it ended by itself: {program.process.args}"
         with contextlib.suppress(Unavailable, Refused):
             view = self.client.status()
             for _ in range(campaigns - sum(not campaign.ended for campaign in view.campaigns)):
@@ -87,9 +85,14 @@ class ChaosLab(contextlib.ExitStack):
             return view
         return None
 
+    def check_alive(self):
+        for program in (*self.schedulers.values(), *self.agents.values()):
+            assert program.process.poll() is None, f"it ended by itself: {program.process.args}"
+
     def advance(self, measurements, campaigns):
         for goal in range(self.count(), self.count() + measurements, 10):
             until(lambda: self.tend(campaigns) and self.count() >= goal + 10, PATIENCE, every=0.3)  # noqa: B023
+            self.check_alive()
 
     def verdict(self):
         """Lets the campaigns end, and every controller deliver what it has."""
@@ -102,7 +105,7 @@ class ChaosLab(contextlib.ExitStack):
             return None
 
         until(lambda: (view := self.tend(0)) and all(c.ended for c in view.campaigns), PATIENCE, every=0.3)
-        deadline = time.monotonic() + (30 if self._disk == "remembers" else 0)
+        deadline = time.monotonic() + (30 if self.disk == "remembers" else 0)
         while (found := until(judged, PATIENCE))[0] and time.monotonic() < deadline:
             time.sleep(1)
         return Verdict(found[0], len(found[1].campaigns), self.count("dosed"), Counter(e.state for e in found[2]))
@@ -200,22 +203,24 @@ def cut_agents(lab, rng):
 
 
 def strand_agent(lab, rng):
-    """It is killed while it has a result that it can't deliver. The harness makes a few tries at catching one so."""
+    """It is killed while it has a result that it can't deliver."""
     number = rng.randrange(len(lab.agents))
-    for _ in range(8):
+
+    def caught():
         with contextlib.ExitStack() as cut:
             for cable in lab.cables[number]:
                 cut.enter_context(cable.silent())
             since = time.time()
             time.sleep(0.5)
             late = (r for r in records(lab.ledger) if r["at"] > since and r["what"] == "measured")
-            if any(record["by"] == f"bench-{number}" for record in late):
+            if found := any(record["by"] == f"bench-{number}" for record in late):
                 lab.agents[number].kill()
                 for cable in lab.cables[number]:
                     cable.reset()
-                return lab.start_agent(number)
-        time.sleep(rng.uniform(0.1, 0.4))
-    return kill_agent(lab, rng)
+        return found
+
+    until(caught, PATIENCE, every=1)
+    lab.start_agent(number)
 
 
 def _cut(cables, seconds, reset):
@@ -243,7 +248,11 @@ def batter(lab, volleys, seed, measurements, campaigns=8):
 
     for volley in [[], *volleys]:
         with ThreadPoolExecutor() as pool:
-            list(pool.map(strike, volley, [random.Random(rng.random()) for _ in volley]))
+            blows = [pool.submit(strike, blow, random.Random(rng.random())) for blow in volley]
+            while wait(blows, timeout=0.3).not_done:
+                lab.tend(campaigns)
+        for blow in blows:
+            blow.result()
         lab.advance(measurements, campaigns)
     return lab.verdict()
 
