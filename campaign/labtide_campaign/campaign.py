@@ -1,7 +1,7 @@
 """The campaign file."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -32,7 +32,7 @@ TABLES = ("candidates", "earlier", "related")
 MAX_VALUES = 2_000_000
 """The steps, levels and choices of all parameters together."""
 MAX_CELLS = 10_000_000
-"""In a list of candidates."""
+"""In one table."""
 
 
 def _table(data: Any, info: ValidationInfo) -> Table | None:
@@ -44,19 +44,25 @@ def _table(data: Any, info: ValidationInfo) -> Table | None:
     if not candidates:
         columns |= {name: Column(optional=True) for name in known["measurements"]}
     if not isinstance(data, str | Path):
+        parts = data.values() if isinstance(data, Mapping) else [data]
+        _count_cells(max((len(part) for part in parts if isinstance(part, Sized)), default=0), columns)
         sheet = from_memory(data, columns)
     elif (folder := (info.context or {}).get("folder", Path())) is not None:
         sheet = read_table(folder / data, columns)
+        _count_cells(len(sheet.lines), columns)
     else:
         raise ValueError("a campaign that is sent to a scheduler must carry its rows, not the name of a file")
     if candidates:
-        if len(sheet.lines) * len(columns) > MAX_CELLS:
-            raise ValueError(f"it has more than {MAX_CELLS:,} cells")
         return candidate_table(sheet, known["parameters"], known["label"])
     table = results_table(sheet, known["parameters"], known["label"], known["objectives"], info.field_name == "earlier")
     if len(next(iter(table.values()))) > MAX_RESULTS:
         raise ValueError(f"it has more than {MAX_RESULTS:,} results")
     return table
+
+
+def _count_cells(rows: int, columns: Sized) -> None:
+    if rows * len(columns) > MAX_CELLS:
+        raise ValueError(f"it has more than {MAX_CELLS:,} cells")
 
 
 _TableKey = Annotated[Table | None, PlainValidator(_table), WithJsonSchema({"type": ["string", "array"]})]

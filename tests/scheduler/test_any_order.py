@@ -135,6 +135,19 @@ class AnyOrder(RuleBasedStateMachine):
         if grant := pick(self.grants, position):
             self.begin(grant)
 
+    @rule(meanwhile=st.sampled_from(["start", "work", "pause", "change", "hold", "restart"]), position=positions)
+    def start_late(self, meanwhile, position):
+        late = list(filter(None, map(self.world.grant, INSTRUMENTS)))
+        self.let_time_pass_and_grants_lapse(100)
+        {
+            "start": self.start_everything,
+            "work": lambda: self.work_well(2),
+            "hold": lambda: self.steer_an_instrument(pick(INSTRUMENTS, position), "hold"),
+            "restart": self.restart,
+        }.get(meanwhile, lambda: self.steer_a_campaign(position, meanwhile))()
+        for grant in late:
+            self.begin(grant)
+
     @rule()
     def start_everything(self):
         for name in INSTRUMENTS:
@@ -286,7 +299,7 @@ class AnyOrder(RuleBasedStateMachine):
 
 TestAnyOrder = AnyOrder.TestCase
 TestAnyOrder.settings = settings(
-    max_examples=100,
+    max_examples=250,
     stateful_step_count=60,
     derandomize=True,
     database=None,

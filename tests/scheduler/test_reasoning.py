@@ -1,5 +1,6 @@
 """Both strategies, to their written conclusions. The endpoints are scripted test doubles, not LLMs."""
 
+import asyncio
 import json
 
 import pytest
@@ -24,9 +25,23 @@ def test_a_campaign_runs_to_its_conclusion_under_each_providers_quirks(advised, 
     assert ("> A scripted overview." in report) == (strategy == "reasoning")
 
 
+class Unhurried(Bench):
+    """Its experiments last longer than any shortlist and selection, however busy the computer is."""
+
+    def __init__(self, lab):
+        super().__init__(duration=0.1)
+        self.scheduler = lab.host.scheduler
+
+    async def run(self, experiment):
+        results = await super().run(experiment)
+        while self.scheduler._guidance.selection.busy(self.scheduler.engine.lab.campaigns["bowl"]):
+            await asyncio.sleep(0.02)
+        return results
+
+
 def test_the_llm_selects_three_of_five_while_the_previous_experiments_run(advised, endpoint):
     advised.client.submit(scheduled(budget=12, max_running=3, llm={"strategy": "reasoning"}))
-    advised.connect(Bench(duration=0.4))
+    advised.connect(Unhurried(advised))
     selected = [e for e in advised.finish() if e.origin == "selected"]
     first = facts(endpoint.asked("selection")[0])
     assert (first["choose"], len(first["candidates"])) == (3, 5)
