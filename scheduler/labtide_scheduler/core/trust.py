@@ -18,7 +18,7 @@ from labtide_campaign.axis import Array
 
 MEMORY = 0.97
 """What is left of earlier evidence after each result, so that lost trust can return."""
-BENEFIT = 0.75
+BENEFIT = 0.3
 """The evidence against an adviser that is put down to chance."""
 _MOST_PER_RESULT = 1.0
 _MOST_CREDIT = 2.0

@@ -7,7 +7,7 @@ from labtide_campaign.errors import InvalidInput, LabtideError
 from labtide_workers.advice.chat import Chat
 from labtide_workers.advice.queries import Prompt, Purpose
 from labtide_workers.advice.replies import find_object
-from labtide_workers.planning.domain import check_schedulable
+from labtide_workers.planning.domain import check_plannable
 
 TRIES = 3
 _KEYS = ("name", "parameters", "objectives", "measurements", "constraints", "instrument", "budget")
@@ -44,5 +44,6 @@ async def draft(chat: Chat, description: str, timeout: float) -> Campaign:
 def _read(reply: dict[str, Any], description: str) -> Campaign:
     document = {"instrument": "reactor", "budget": 30} | {key: reply[key] for key in _KEYS if reply.get(key)}
     campaign = Campaign.from_document(document | {"description": description, "llm": {"strategy": "reasoning"}})
-    check_schedulable(campaign)
+    campaign.check_schedulable()
+    check_plannable(campaign)
     return campaign

@@ -7,7 +7,9 @@ from labtide_workers.surrogate.posterior import Posterior
 
 
 def add_backing(batch: Batch) -> None:
-    """The gain in the predicted objectives that each one's advice brings by itself, in standard deviations."""
+    """The gain in the predicted objectives that each one's advice brings by itself, in standard deviations,
+    plus its support for the point.
+    """
     advisers = [list(dict.fromkeys(counsel.adviser for counsel, _ in picker.regions)) for picker in batch.pickers]
     if not any(advisers):
         return
@@ -25,6 +27,8 @@ def add_backing(batch: Batch) -> None:
         shifted = plain.shifted(regions).moments(features)[0]
         gains = torch.where(regions.matched[:, None, None], mean.abs() - shifted.abs(), shifted - mean) / deviation
         pushes = gains[..., 0].unflatten(0, (-1, batch.outputs))[:, : len(batch.matched)].mean(1).nan_to_num(0).tolist()
-        for picker, speaker, own in zip(batch.pickers, speakers, pushes, strict=True):
-            for backing, push in zip(picker.plan.backing if speaker else (), own, strict=False):
-                backing[str(speaker)] = round(push, 3)
+        for picker, speaker, points, own in zip(batch.pickers, speakers, picked, pushes, strict=True):
+            if speaker is not None:
+                totals = picker.support(points, speaker) + own[: len(points)]
+                for backing, total in zip(picker.plan.backing, totals.round(3).tolist(), strict=True):
+                    backing[speaker] = total

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 from torch import Tensor
 
 from labtide_campaign.axis import Array
-from labtide_workers.planning.problem import Problem, padded
+from labtide_workers.planning.problem import Problem
 from labtide_workers.planning.sampler import sobol
 from labtide_workers.surrogate.acquisition import Acquisition
 from labtide_workers.surrogate.boxes import Boxes
@@ -77,7 +77,7 @@ class Batch:
         return self.tensor(_stacked(draws, 0.0))
 
     def _observations(self) -> Observations:
-        count, rows = len(self.problems), padded(len(self.problems[0].points))
+        count, rows = len(self.problems), max(len(problem.points) for problem in self.problems)
         features = np.zeros((count, rows, self.width))
         outcomes, noise = np.full((2, count, self.outputs, rows), np.nan)
         related = np.zeros((count, 1, rows), dtype=bool)

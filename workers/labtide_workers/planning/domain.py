@@ -53,11 +53,3 @@ def check_plannable(campaign: Campaign) -> None:
         raise InvalidInput(
             f"{campaign.name}: the space is infeasible: no conditions were found that meet all of: {named}"
         )
-
-
-def check_schedulable(campaign: Campaign) -> None:
-    """A scheduler also needs to know where the experiments run, and when to stop."""
-    for key in ("instrument", "budget"):
-        if getattr(campaign, key) is None:
-            raise InvalidInput(f"{campaign.name}: {key}: is required on a scheduler")
-    check_plannable(campaign)

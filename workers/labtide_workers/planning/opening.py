@@ -6,22 +6,23 @@ from labtide_campaign.axis import Array
 from labtide_campaign.experiments import Origin
 from labtide_workers.planning.picker import Picker
 
-HEDGE = 3
-"""Every third opening experiment ignores the advice, which can't be judged until there is a model."""
 _TRIES = 32
 """Each point is the best of this many. Many more would drive the design into the corners."""
 _COMPARED = 256
 
 
 def open_with_advice(picker: Picker) -> None:
-    """One experiment from each region that hasn't had one, the most confident first."""
+    """One experiment from each region that hasn't had one, the most confident first, where most others agree."""
     request = picker.request
     regions = sorted(picker.regions, key=lambda region: -region[0].advice.confidence * region[0].weight)
     for counsel, grid in regions[request.opened :]:
-        if request.campaign.trust == "earned" and len(picker.taken) % HEDGE == HEDGE - 1 and picker.wants_more:
+        if picker.hedges and picker.wants_more:
             cover_one(picker, Origin.OPENING)
         if picker.wants_more:
-            points = grid.points if grid.around_point else _loneliest_first(picker, picker.rng.permutation(grid.points))
+            points = grid.points
+            if not grid.around_point:
+                points = _loneliest_first(picker, picker.rng.permutation(points))
+                points = points[np.argsort(-picker.support(points), kind="stable")]
             if picker.take(points, Origin.ADVICE):
                 picker.plan.backing[-1][counsel.adviser] = counsel.advice.confidence
 
@@ -32,9 +33,11 @@ def cover(picker: Picker, origin: Origin) -> None:
 
 
 def cover_one(picker: Picker, origin: Origin) -> None:
-    if not picker.take(_loneliest_first(picker, picker.fresh(_TRIES)), origin) and not picker.take(
-        picker.fresh(4096), origin
-    ):
+    points = _loneliest_first(picker, picker.fresh(_TRIES))
+    if not len(picker.taken) and picker.sampler.listed is None:  # no point is nearer to an unknown best than the middle
+        for column in np.flatnonzero(picker.sampler.smooth):
+            points[:1, column] = picker.sampler.axes[column].from_unit(np.array(0.5))
+    if not picker.take(points, origin) and not picker.take(picker.fresh(4096), origin):
         picker.give_up()
 
 

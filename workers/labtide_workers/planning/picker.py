@@ -12,6 +12,9 @@ from labtide_workers.planning.requests import Counsel, Plan, Request
 
 RESOLUTION = 1e-4
 """On a continuous axis, points closer than this share of the range are the same experiment."""
+HEDGE = 3
+"""Every third experiment is chosen without favour for advised regions, so that there is something to judge them by."""
+_MOST_SUPPORT = 4.0
 
 
 class Picker:
@@ -32,6 +35,20 @@ class Picker:
     @property
     def wants_more(self) -> bool:
         return len(self.plan.conditions) < self.request.count and not self._exhausted
+
+    @property
+    def hedges(self) -> bool:
+        """Whether the next pick is one of those."""
+        return self.request.campaign.trust == "earned" and len(self.taken) % HEDGE == HEDGE - 1
+
+    def support(self, points: Array, adviser: str | None = None) -> Array:
+        """The summed confidence of the regions that hold each point: as it counts now, or as one adviser stated it."""
+        support, total = np.zeros(len(points)), 0.0
+        for counsel, grid in self.regions if self.request.campaign.trust == "earned" else ():
+            weight = counsel.advice.confidence * (counsel.weight if adviser is None else counsel.adviser == adviser)
+            support += weight * grid.covers(points)
+            total += weight
+        return support * _MOST_SUPPORT / max(total, _MOST_SUPPORT)
 
     def new(self, points: Array) -> Mask:
         """Which points haven't been run, and fit the plate."""

@@ -51,9 +51,9 @@ def _plan_together(requests: Sequence[Request], device: torch.device) -> list[Pl
             groups.setdefault(problem.shape, []).append(problem)
     with torch.no_grad():
         for group in groups.values():
-            size = max(
-                1, _BATCH.get(device.type, 2**18) // (len(group[0].outputs) * max(32, len(group[0].points)) ** 2)
-            )
+            group.sort(key=lambda problem: len(problem.points))
+            numbers = len(group[0].outputs) * max(32, len(group[-1].points)) ** 2
+            size = max(1, _BATCH.get(device.type, 2**18) // numbers)
             for start in range(0, len(group), size):
                 _solve(Batch(group[start : start + size], device))
     return [picker.plan for picker in pickers]

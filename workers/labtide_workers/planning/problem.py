@@ -1,5 +1,6 @@
-"""One campaign's modelling problem, as arrays, and its padded shape."""
+"""One campaign's modelling problem, as arrays, and the shape by which it is batched."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
@@ -11,7 +12,7 @@ from labtide_campaign.goals import Goals
 from labtide_workers.planning.outputs import Output, limit_outputs, objective_outputs, standardised_scores
 from labtide_workers.planning.picker import Picker
 
-MARGIN = 1.2
+MARGIN = 0.8
 """In a space of choices alone, a gain counts from this many standard deviations of the results above the best."""
 _HORIZON = 30
 """The margin fades over this many last experiments of the budget, since what they find can't be followed up."""
@@ -19,10 +20,9 @@ _MOST_LEADERS = 1024
 """A front of n points in K objectives needs up to about n^(K/2) boxes, so it is thinned to keep that near this."""
 
 
-def padded(size: int) -> int:
-    """The next of 8, 16, 24, 32, 48, 64, 80, 96, …, 128, 160, …: few sizes, and little waste."""
-    step = 8 if size <= 32 else max(16, 2 ** ((size - 1).bit_length() - 3))
-    return -(-size // step) * step
+def _class(size: int) -> int:
+    """Sizes up to 32, 48, 72, 108, …: few enough that mixed campaigns share batches, with little padding."""
+    return math.ceil(math.log(max(size, 32) / 32, 1.5) - 1e-9)
 
 
 class Problem:
@@ -46,14 +46,13 @@ class Problem:
         picker = self.picker
         grid = sum(len(grid.points) for _, grid in picker.regions)
         return (
-            padded(len(self.points)),
-            padded(picker.domain.features.width),
+            _class(len(self.points)),
+            _class(picker.domain.features.width),
             len(self.outputs),
             self.matched,
             self.cautious,
             grid.bit_length(),
             (len(picker.request.pending) + picker.request.count - 1).bit_length(),
-            bool(picker.sampler.smooth.any()),
         )
 
     @property

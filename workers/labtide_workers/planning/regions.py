@@ -1,6 +1,7 @@
 """Lays LGBO's grid in an advised region: points inside the space, with weights that sum to 1."""
 
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,8 @@ class Grid:
     weights: Array
     around_point: bool
     """If so, the points are in order of nearness."""
+    covers: Callable[[Array], Array]
+    """For any points: 1 inside the region and 0 outside, or falling off around an advised point."""
 
 
 _grids: "weakref.WeakKeyDictionary[Sampler, dict[str, Grid | None]]" = weakref.WeakKeyDictionary()
@@ -41,6 +44,15 @@ def _lay(region: Region, sampler: Sampler) -> Grid | None:
     centre = {name: condition.value for name, condition in region.items() if isinstance(condition.value, float)}
     box = {name: condition for name, condition in region.items() if name not in centre}
     targets = {name: float(space.axes[name].to_unit(np.array(value))) for name, value in centre.items()}
+    sides = dict(box)
+
+    def distances(points: Array) -> Array:
+        offsets = (space.axes[name].to_unit(points[:, space.columns[name]]) - at for name, at in targets.items())
+        return sum((np.square(offset / WIDTH) for offset in offsets), np.zeros(len(points)))
+
+    def covers(points: Array) -> Array:
+        return np.asarray(space.inside(points, sides) * np.exp(-0.5 * distances(points)))
+
     if sampler.listed is None:
         for name, target in targets.items():
             axis = space.axes[name]
@@ -50,7 +62,7 @@ def _lay(region: Region, sampler: Sampler) -> Grid | None:
         return None
     if not centre:
         points = part.sample(GRID, rng)
-        return Grid(points, np.full(len(points), 1 / len(points)), False) if len(points) else None
+        return Grid(points, np.full(len(points), 1 / len(points)), False, covers) if len(points) else None
 
     points = part.sample(GRID, rng) if part.listed is None else rng.permutation(part.listed)
     if part.listed is None:  # the advised point itself, if it is allowed
@@ -58,8 +70,7 @@ def _lay(region: Region, sampler: Sampler) -> Grid | None:
         for name, value in centre.items():
             exact[:, space.columns[name]] = space.axes[name].nearest(np.array([value]))
         points = np.concatenate([exact[space.allows(exact)], points])
-    offsets = [space.axes[name].to_unit(points[:, space.columns[name]]) - target for name, target in targets.items()]
-    distances = np.square(offsets).sum(axis=0)
-    nearest = np.argsort(distances, kind="stable")[:GRID]
-    weights = np.exp(-0.5 * (distances[nearest] - distances.min(initial=np.inf)) / WIDTH**2)
-    return Grid(points[nearest], weights / weights.sum(), True) if len(points) else None
+    squares = distances(points)
+    nearest = np.argsort(squares, kind="stable")[:GRID]
+    weights = np.exp(-0.5 * (squares[nearest] - squares.min(initial=np.inf)))
+    return Grid(points[nearest], weights / weights.sum(), True, covers) if len(points) else None

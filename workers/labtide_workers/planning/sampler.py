@@ -71,15 +71,17 @@ class Sampler:
         points = centres[np.arange(count) % len(centres)]
         reach = np.exp(rng.uniform(np.log(0.01), np.log(0.5), count))
         columns = np.flatnonzero(movable)
-        picked = rng.choice(columns, (2, count)) if len(columns) else np.empty((2, 0))
+        picked = columns[rng.integers(len(columns), size=(2, count))] if len(columns) else np.empty((2, 0))
         picked[1, ::2] = -1
-        for column in columns[self._untied[columns]].tolist():
-            axis, rows = self.axes[column], np.flatnonzero((picked == column).any(axis=0))
+        columns = columns[self._untied[columns]]
+        moved = (picked == columns[:, None, None]).any(axis=1)
+        for column, rows, jump in zip(columns.tolist(), moved, reach * rng.standard_normal(moved.shape), strict=True):
+            axis, jump = self.axes[column], jump[rows]
             if axis.labels:
-                points[rows, column] = axis.spread(rng.random(len(rows)))
+                points[rows, column] = axis.spread(rng.random(len(jump)))
                 continue
-            jump = rng.normal(0, reach[rows])
-            jump += np.copysign(0 if axis.values is None else 0.75 / len(axis.values), jump)
+            if axis.values is not None:
+                jump += np.copysign(0.75 / len(axis.values), jump)
             points[rows, column] = axis.nearest(axis.from_unit(axis.to_unit(points[rows, column]) + jump))
         if self._walk is not None:
             for turn in np.isin(picked, np.flatnonzero(self._walk.tied)):

@@ -10,6 +10,7 @@ import numpy as np
 
 from labtide_campaign.axis import Array
 from labtide_campaign.experiments import Origin
+from labtide_campaign.space import keys
 from labtide_workers.planning.batch import Batch
 from labtide_workers.planning.opening import cover_one
 from labtide_workers.planning.picker import Picker
@@ -20,19 +21,24 @@ POOL = 512
 STARTS = 4
 NEIGHBOURS = 128
 ROUNDS = 12
+FAVOUR = 4.0
+"""What a support of 1 adds to a point's log gain. The shift alone spreads thin over a wide region, and soon fades."""
 _PIECE = 4096
 
 
 class _Found:
     """One campaign's scored points, the best first. Equal scores keep their order, which is random."""
 
-    def __init__(self, points: Array, scores: Array) -> None:
-        order = np.argsort(-scores, kind="stable")
-        self.points, self.scores = points[order], scores[order]
+    def __init__(self, picker: Picker, points: Array, scores: Array) -> None:
+        self._picker, self.points, self.scores = picker, points[:0], scores[:0]
+        self.merge(points, scores)
 
     def merge(self, points: Array, scores: Array) -> None:
-        merged = _Found(np.concatenate([points, self.points]), np.concatenate([scores, self.scores]))
-        self.points, self.scores = merged.points, merged.scores
+        if self._picker.regions and not self._picker.hedges:
+            scores = scores + FAVOUR * self._picker.support(points)
+        scores = np.concatenate([scores, self.scores])
+        order = np.argsort(-scores, kind="stable")
+        self.points, self.scores = np.concatenate([points, self.points])[order], scores[order]
 
 
 def search(batch: Batch) -> None:
@@ -46,7 +52,7 @@ def search(batch: Batch) -> None:
         if not any(active):
             break
         pools = [pool if wanted else pool[:0] for pool, wanted in zip(pools, active, strict=True)]
-        found = [_Found(*scored) for scored in zip(pools, _scores(batch, acquisition, pools), strict=True)]
+        found = [_Found(*scored) for scored in zip(pickers, pools, _scores(batch, acquisition, pools), strict=True)]
         _try_neighbours(batch, acquisition, found)
         _follow_gradients(batch, acquisition, found)
         narrowed = [_pick(picker, own) for picker, own in zip(pickers, found, strict=True)]
@@ -97,8 +103,16 @@ def _pools(batch: Batch, acquisition: Acquisition, wanted: Sequence[bool]) -> li
     if any(map(len, long)):
         for index, scores in enumerate(_scores(batch, acquisition, long)):
             if len(scores):
-                pools[index] = pools[index][np.argsort(-scores, kind="stable")[: sizes[index]]]
+                pools[index] = _best(batch.pickers[index], pools[index], scores, sizes[index])
     return pools
+
+
+def _best(picker: Picker, points: Array, scores: Array, count: int) -> Array:
+    """With favour for advised regions or without, since the picks differ in that."""
+    kept = np.zeros(len(points), dtype=bool)
+    for own in (scores, scores + FAVOUR * picker.support(points)) if picker.regions else (scores,):
+        kept[np.argpartition(-own, count)[:count]] = True
+    return points[kept]
 
 
 def _pool(problem: Problem) -> Array:
@@ -131,16 +145,18 @@ def _try_neighbours(batch: Batch, acquisition: Acquisition, found: Sequence[_Fou
         ]
         for index, scores in enumerate(_scores(batch, acquisition, tries)):
             if patience[index]:
-                gained = scores.max(initial=-np.inf) > found[index].scores[0] + 1e-3
-                patience[index] = 2 if gained else patience[index] - 1
+                before = found[index].scores[0]
                 found[index].merge(tries[index], scores)
+                patience[index] = 2 if found[index].scores[0] > before + 1e-3 else patience[index] - 1
 
 
 def _neighbours(picker: Picker, found: _Found) -> Array:
     sampler = picker.sampler
     points = sampler.neighbours(found.points[:STARTS], NEIGHBOURS, picker.rng, sampler.rough)
-    points = np.unique(points, axis=0)
-    return picker.rng.permutation(points[(points[:, None] != found.points[:STARTS]).any(axis=2).all(axis=1)])
+    rows = {key: row for row, key in enumerate(keys(points))}
+    for key in keys(found.points[:STARTS]):
+        rows.pop(key, None)
+    return points[list(rows.values())]
 
 
 def _follow_gradients(batch: Batch, acquisition: Acquisition, found: Sequence[_Found]) -> None:

@@ -73,7 +73,7 @@ class Acquisition:
         width = movable.shape[-1]
         movable = movable.repeat_interleave(count, 0)
         start = starts[..., :width].flatten(0, 1)
-        lengthscales = math.sqrt(5) / self.posterior.scale[:: self.outputs, 0, :width]
+        lengthscales = 1 / self.posterior.scale[:: self.outputs, 0, :width]
         reach = lengthscales.clamp_max(1).repeat_interleave(count, 0) * movable
 
         def objective(points: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ import torch
 from botorch.models.model import Model
 from botorch.posteriors import GPyTorchPosterior
 from gpytorch.distributions import MultivariateNormal
-from gpytorch.kernels import MaternKernel
+from gpytorch.kernels import RQKernel
 from linear_operator import to_linear_operator
 from torch import Tensor
 
@@ -21,11 +21,11 @@ class ShiftedGP(Model):  # type: ignore[misc]
 
     def __init__(self, posterior: Posterior, index: int = 0) -> None:
         super().__init__()
-        self.scale, self.signal = posterior.scale[index] / 5**0.5, posterior.signal[index]
+        self.scale, self.signal = posterior.scale[index], posterior.signal[index]
         self.constant, self.projector = posterior.constant[index], posterior.projector[index]
-        self.anchors = posterior.anchors[index] / 5**0.5
-        self.kernel = MaternKernel(nu=2.5).to(self.anchors).requires_grad_(False)
-        self.kernel.lengthscale = 1.0
+        self.anchors = posterior.anchors[index]
+        self.kernel = RQKernel().to(self.anchors).requires_grad_(False)
+        self.kernel.alpha, self.kernel.lengthscale = torch.tensor([1.0, 0.5**0.5], dtype=self.anchors.dtype)
 
     def posterior(self, X: Tensor, posterior_transform: Any = None, **_: Any) -> GPyTorchPosterior:
         points = X * self.scale

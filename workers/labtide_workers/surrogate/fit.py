@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from labtide_workers.surrogate.bfgs import minimize
-from labtide_workers.surrogate.kernel import lifted, matern
+from labtide_workers.surrogate.kernel import correlation, lifted
 
 EXTRA = 5
 """Hyperparameters that follow the lengthscales."""
@@ -24,7 +24,7 @@ FIT_ROWS = 384
 # Each of the five: the prior's mean and standard deviation, the lowest value and the highest.
 _PRIORS = [
     (0.4, 0.7, -4.0, 5.0),
-    (-5.0, 1.5, -14.0, 1.0),
+    (-4.0, 1.5, -14.0, 1.0),
     (-3.0, 1.5, -14.0, 1.0),
     (0.0, 0.3, -1e6, 1e6),
     (0.0, 1.0, -1e6, 1e6),
@@ -71,16 +71,17 @@ class Factorised:
         positive = hyperparameters[:, :-2].exp()
         self.data = data
         self.signal, self.noises, self.means = positive[:, -3:-2], positive[:, -2:], hyperparameters[:, -2:]
-        self.scale = torch.bmm(math.sqrt(5) / positive[:, None, :-3], data.groups)
+        self.scale = torch.bmm(positive[:, None, :-3].reciprocal(), data.groups)
         self.scaled = data.features * self.scale
-        covariance, self.slope = matern(self.scaled, lifted(self.scaled))
-        self.amplitude = (self.signal * data.present)[..., None] * data.present[:, None]
+        correlations = correlation(self.scaled, lifted(self.scaled))
+        covariance = (correlations * (self.signal * data.present)[..., None]).mul_(data.present[:, None])
+        self.slope = correlations.mul_(covariance)
+        """Minus the covariance's derivative by the squared distance."""
         self.diagonal = (data.learned_sources * self.noises[:, None]).sum(-1) + data.fixed_diagonal
-        covariance.mul_(self.amplitude).diagonal(dim1=-2, dim2=-1).add_(self.diagonal)
+        covariance.diagonal(dim1=-2, dim2=-1).add_(self.diagonal)
         self.cholesky, failures = torch.linalg.cholesky_ex(covariance)
         self.failed = failures != 0
-        identity = torch.eye(covariance.shape[-1], dtype=covariance.dtype, device=covariance.device)
-        self.whitener = torch.linalg.solve_triangular(self.cholesky, identity.expand_as(covariance), upper=False)
+        self.whitener = _inverse(self.cholesky, out=covariance)
         self.residuals = data.outcomes * data.present - (data.sources * self.means[:, None]).sum(-1)
         self.weights = torch.bmm(torch.bmm(self.residuals[:, None], self.whitener.mT), self.whitener)[:, 0]
 
@@ -98,10 +99,10 @@ class Factorised:
         value = 0.5 * misfit + self.cholesky.diagonal(dim1=-2, dim2=-1).log().sum(-1)
         excess = torch.bmm(self.whitener.mT, self.whitener).addcmul_(weights[..., None], weights[:, None], value=-1)
         own = excess.diagonal(dim1=-2, dim2=-1).clone()
-        pull = excess.mul_(self.slope).mul_(self.amplitude)
+        pull = excess.mul_(self.slope)
         spread = torch.baddbmm(pull.sum(-1, keepdim=True) * self.scaled, pull, self.scaled, alpha=-1)
         gradient = [
-            (data.groups * (spread * self.scaled).sum(1, keepdim=True)).sum(-1) / 3,
+            (data.groups * (spread * self.scaled).sum(1, keepdim=True)).sum(-1) * 2,
             0.5 * (own.shape[-1] - misfit - (own * self.diagonal).sum(-1))[:, None],
             0.5 * self.noises * (data.learned_sources * own[..., None]).sum(1),
             -(data.sources * weights[..., None]).sum(1),
@@ -111,16 +112,28 @@ class Factorised:
     def information(self) -> Tensor:
         """The average information matrix ½ (∂ᵢK α)ᵀ K⁻¹ (∂ⱼK α): a cheap and positive stand-in for the Hessian."""
         data, scaled, weights = self.data, self.scaled, self.weights[..., None]
-        pull = self.slope * self.amplitude * weights.mT
+        pull = self.slope * weights.mT
         by_feature = scaled * (scaled * pull.sum(-1, keepdim=True) - 2 * pull @ scaled) + pull @ scaled.square()
         moves = [
-            by_feature @ data.groups.mT / 3,
+            by_feature @ data.groups.mT * 2,
             self.residuals[..., None] - self.diagonal[..., None] * weights,
             data.learned_sources * self.noises[:, None] * weights,
             math.sqrt(2) * data.sources,
         ]
         whitened = self.whitener @ torch.cat(moves, -1)
         return 0.5 * torch.bmm(whitened.mT, whitened)
+
+
+def _inverse(lower: Tensor, out: Tensor) -> Tensor:
+    """By blocks of columns. One solve would spend two thirds of its time on the zeros above the diagonal."""
+    size = lower.shape[-1]
+    width = max(128, -(-size // 8))
+    out.zero_()
+    for start in range(0, size, width):
+        identity = torch.eye(size - start, min(width, size - start), dtype=lower.dtype, device=lower.device)
+        solved = torch.linalg.solve_triangular(lower[:, start:, start:], identity, upper=False)
+        out[:, start:, start : start + width] = solved
+    return out
 
 
 def fit(data: Observations, previous: Tensor) -> Tensor:

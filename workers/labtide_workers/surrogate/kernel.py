@@ -1,20 +1,20 @@
-"""The Matérn-5/2 correlation and its slope, on points that are already multiplied by √5 / lengthscale."""
+"""The rational quadratic correlation and its slope, on points that are already divided by the lengthscales.
+
+It is a mixture of squared exponentials over a range of lengthscales, so a GP with few results need not settle on one.
+It also needs no root and no exponential.
+"""
 
 import torch
 from torch import Tensor
 
 
 def lifted(anchors: Tensor) -> Tensor:
-    """(G, n, F) → (G, F + 2, n), in the form that makes a squared distance one matrix product."""
+    """(G, n, F) → (G, F + 2, n), in the form that makes 1 + r² one matrix product."""
     norms = anchors.square().sum(-1, keepdim=True)
-    return torch.cat([-2 * anchors, torch.ones_like(norms), norms], -1).mT
+    return torch.cat([-2 * anchors, torch.ones_like(norms), norms + 1], -1).mT
 
 
-def matern(points: Tensor, lifted_anchors: Tensor) -> tuple[Tensor, Tensor]:
-    """k = (1 + r + r²/3) exp(−r), and (1 + r) exp(−r), which is −6 dk/d(r²). Both (G, R, n)."""
+def correlation(points: Tensor, lifted_anchors: Tensor) -> Tensor:
+    """k = 1 / (1 + r²), as (G, R, n). Its slope dk/d(r²) is −k²."""
     norms = points.square().sum(-1, keepdim=True)
-    squared = torch.bmm(torch.cat([points, norms, torch.ones_like(norms)], -1), lifted_anchors).clamp_min_(0)
-    distance = squared.sqrt()
-    decay = distance.neg().exp_()
-    slope = distance.add_(1).mul_(decay)
-    return torch.addcmul(slope, squared, decay, value=1 / 3, out=squared), slope
+    return torch.bmm(torch.cat([points, norms, torch.ones_like(norms)], -1), lifted_anchors).reciprocal_()

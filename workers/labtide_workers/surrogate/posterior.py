@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from labtide_workers.surrogate.fit import JITTER, Factorised
-from labtide_workers.surrogate.kernel import lifted, matern
+from labtide_workers.surrogate.kernel import correlation, lifted
 
 MOST_PUSH = 1.0
 """However many regions agree, no mean moves by more than this many of its own standard deviations."""
@@ -69,8 +69,8 @@ class Posterior:
     def differentiable(self, features: Tensor) -> tuple[Tensor, Tensor, Callable[[Tensor, Tensor], Tensor]]:
         """`moments`, and the function that turns gradients with respect to them into one with respect to features."""
         scaled = features * self.scale
-        correlation, slope = matern(scaled, self._lifted)
-        projected = torch.bmm(correlation, self.projector)
+        correlations = correlation(scaled, self._lifted)
+        projected = torch.bmm(correlations, self.projector)
         mean, deviation = self._moments(projected)
 
         def pull_back(by_mean: Tensor, by_deviation: Tensor) -> Tensor:
@@ -78,8 +78,8 @@ class Posterior:
             by_projected[..., 0] = by_mean.sum(-1)
             if self.draws is not None:
                 by_projected[..., -self.draws.shape[1] :] += torch.bmm(by_mean, self.draws.mT)
-            pull = torch.bmm(by_projected, self.projector.mT).mul_(slope)
-            return torch.baddbmm(pull.sum(-1, keepdim=True) * scaled, pull, self.anchors, beta=-1).mul_(self.scale / 3)
+            pull = torch.bmm(by_projected, self.projector.mT).mul_(correlations.square())
+            return torch.baddbmm(pull.sum(-1, keepdim=True) * scaled, pull, self.anchors, beta=-1).mul_(self.scale * 2)
 
         return mean, deviation, pull_back
 
@@ -117,7 +117,7 @@ class Posterior:
         return posterior, mean[:, 0] + deviation[:, 0] * draws
 
     def _project(self, scaled: Tensor) -> Tensor:
-        return torch.bmm(matern(scaled, self._lifted)[0], self.projector)
+        return torch.bmm(correlation(scaled, self._lifted), self.projector)
 
     def _moments(self, projected: Tensor) -> tuple[Tensor, Tensor]:
         mean = projected[..., :1] + self.constant[..., None]
@@ -129,5 +129,5 @@ class Posterior:
     def _joint(self, scaled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         projected = self._project(scaled)
         whitened = projected[..., 1:]
-        prior = matern(scaled, lifted(scaled))[0].mul_(self.signal[..., None])
+        prior = correlation(scaled, lifted(scaled)).mul_(self.signal[..., None])
         return projected[..., 0] + self.constant, prior.baddbmm_(whitened, whitened.mT, alpha=-1), whitened
