@@ -1,4 +1,4 @@
-"""The planner on CUDA beside one CPU thread, in decisions a second: Hartmann-6, 30 results, warm.
+"""Checks the planner on CUDA, and times it beside one CPU thread, in decisions a second: Hartmann-6, 30 results, warm.
 
 "Tensors" is the tensor work alone: refit, score 512 points, and climb from the best 4. "Planner" is all of `plan`,
 with each campaign's sampling, encoding and checks, which run on the CPU.
@@ -6,12 +6,16 @@ with each campaign's sampling, encoding and checks, which run on the CPU.
 
 import argparse
 import statistics
+import subprocess
+import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 
-from benchmarks.tasks import hartmann_optimizers
+from benchmarks.decision_speed import in_mid_run
+from benchmarks.functions import synthetic
 from labtide_scheduler.core import decisions
 from labtide_workers.planning.batch import Batch
 from labtide_workers.planning.picker import Picker
@@ -21,6 +25,8 @@ from labtide_workers.planning.search import POOL, STARTS
 from labtide_workers.surrogate.acquisition import Acquisition
 from labtide_workers.surrogate.fit import Factorised, fit
 from labtide_workers.surrogate.posterior import Posterior
+
+CHECKS = Path(__file__).parents[1] / "tests" / "workers" / "test_surrogate.py"
 
 
 def seconds(work):
@@ -60,8 +66,12 @@ def main():
     options = parser.parse_args()
     torch.set_num_threads(1)
     devices = [torch.device(name) for name in ("cpu", "cuda") if name == "cpu" or torch.cuda.is_available()]
-    distinct = [decisions.decide(optimizer._state, 1).request for optimizer in hartmann_optimizers(128, 30)]
-    if len(devices) > 1:
+    optimizers = in_mid_run([synthetic("hartmann-6")] * 128, [30] * 128)
+    distinct = [decisions.decide(optimizer._state, 1).request for optimizer in optimizers]
+    if len(devices) == 1:
+        print("There is no GPU, so only the CPU is timed.\n")
+    else:
+        subprocess.run([sys.executable, "-m", "pytest", "--noconftest", "-q", "-m", "cuda", CHECKS], check=True)
         print(f"{torch.cuda.get_device_name()}; plans differ from the CPU's by {largest_difference(distinct):.1g}\n")
 
     headings = [f"{part}, {device}" for part in ("Tensors", "Planner") for device in devices]

@@ -10,29 +10,31 @@ from labtide import Optimizer, ask_together
 
 BUDGET, BATCH = 60, 3
 SCORED_AT = 30
-"""On a table, regret is scored after this many experiments, so a run ends once it has these and a top result."""
+"""On a table, regret is scored after this many experiments."""
 
 
-def is_over(task, values):
-    found = isinstance(task, Table) and len(values) >= SCORED_AT and max(values) >= task.top
-    return found or len(values) >= BUDGET
+def is_over(task, values, least):
+    """A run on a table ends early, once it has a top result and `least` experiments."""
+    return len(values) >= BUDGET or (isinstance(task, Table) and len(values) >= max(1, least) and max(values) >= task.top)
 
 
-def run_labtide(task, campaigns, after_opening=None, budget=BUDGET):
+def run_labtide(task, campaigns, after_opening=None, least=SCORED_AT):
     """All at once. `after_opening` is called with each optimiser once it has its first batch's results."""
     runs = {Optimizer(campaign): [] for campaign in campaigns}
-    while going := [own for own, values in runs.items() if len(values) < budget and not is_over(task, values)]:
+    while going := [own for own, values in runs.items() if not (own.stop_reason or is_over(task, values, least))]:
         for optimizer, experiments in zip(going, ask_together(going, BATCH), strict=True):
             for experiment in experiments:
-                runs[optimizer].append(optimizer.tell(experiment, task.measure(experiment.parameters)).results[task.target])
+                results = task.measure(experiment.parameters)
+                optimizer.tell(experiment, results)
+                runs[optimizer].append(results[task.target])
             if after_opening and len(runs[optimizer]) == BATCH:
                 after_opening(optimizer)
     return list(runs.values())
 
 
-def run_peer(task, name, seed, opening=()):
+def run_peer(task, name, seed, opening=(), least=SCORED_AT):
     peer, values = PEERS[name](task, seed), []
-    while not is_over(task, values):
+    while not is_over(task, values, least):
         conditions = list(opening) if opening and not values else peer.ask(min(BATCH, BUDGET - len(values)))
         if isinstance(task, Table):
             conditions = nearest_untried(task, conditions, peer.seen)
@@ -41,17 +43,22 @@ def run_peer(task, name, seed, opening=()):
     return values
 
 
-def advised_opening(table, advice, seed):
-    """A random row from each of the first three regions."""
-    campaign, rng = table.campaign(advice=advice), np.random.default_rng(seed)
-    points = campaign.space.encode(table.rows)
-    regions = [campaign.space.inside(points, own.where) for own in campaign.advice[:BATCH]]
-    return [table.rows[rng.choice(np.flatnonzero(inside))] for inside in regions]
+def peer_run(cache, task, name, seed, advice=None, only_cached=False):
+    """With advice, the peer opens on a random row from each of the first three regions."""
+
+    def advised():
+        campaign, rng = task.campaign(advice=advice), np.random.default_rng(seed)
+        points = campaign.space.encode(task.rows)
+        regions = [campaign.space.inside(points, own.where) for own in campaign.advice[:BATCH]]
+        return run_peer(task, name, seed, [task.rows[rng.choice(np.flatnonzero(inside))] for inside in regions], 0)
+
+    run = advised if advice else lambda: run_peer(task, name, seed)
+    return cached(cache, f"{task.name}-{name}{' advised' * bool(advice)}-{seed}", None if only_cached else run)
 
 
 def cached(folder, key, compute):
     path = folder / f"{key}.json"
-    if not path.exists():
+    if compute and not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(compute()))
-    return json.loads(path.read_text())
+    return json.loads(path.read_text()) if path.exists() else None

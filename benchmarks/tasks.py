@@ -22,6 +22,17 @@ TABLES = {
     "concrete": ("strength", ()),
     "cof_xe_kr": ("gcmc_selectivity", ("cof", "henry_selectivity")),
 }
+DESCRIPTIONS = {
+    "direct_arylation": "The yield of a palladium-catalysed C-H arylation of an imidazole.",
+    "suzuki": "The yield of a Suzuki-Miyaura coupling of a quinoline with an indazole, in flow.",
+    "buchwald_hartwig": "The yield of a Buchwald-Hartwig amination with 4-methylaniline, with an isoxazole added.",
+    "cpa_thiol_imine": "The enantioselectivity of a thiol's addition to an N-acyl imine, with a chiral phosphoric acid.",
+    "crossed_barrel": "The toughness of a printed structure of twisted hollow columns: their number, twist and size.",
+    "hplc": "The peak area that an automated HPLC gives, by the settings of its sampling.",
+    "concrete": "The compressive strength of concrete, by its mix in kg/m³ and its age in days.",
+    "cof_xe_kr": "The simulated selectivity for xenon over krypton of covalent organic frameworks.",
+}
+"""All that an LLM is told, besides the parameters."""
 
 
 @dataclass
@@ -66,6 +77,10 @@ class Table(Task):
         target, ignored = TABLES[name]
         rows = read_rows(data / f"{name}.csv")
         return cls(name, rows, [column for column in rows[0] if column not in (target, *ignored)], target)
+
+    @property
+    def description(self):
+        return DESCRIPTIONS[self.name]
 
     @cached_property
     def rows(self):

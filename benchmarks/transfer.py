@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.experiments_needed import histories, with_error
-from benchmarks.tasks import Task, parameters_of, read_rows
+from benchmarks.output import with_error
+from benchmarks.runs import run_labtide
+from benchmarks.tasks import Table, parameters_of, read_rows
 
 HALIDE = "Aryl_halide_SMILES"
 
@@ -31,13 +32,8 @@ def main():
         by_halide.setdefault(row[HALIDE], []).append(row)
     rng, shares = np.random.default_rng(0), {"None": [], "Another halide": [], "The same, shuffled": []}
     for halide, own in by_halide.items():
-        document = {
-            "parameters": parameters_of(rows, names),
-            "objectives": {"yield": "maximize"},
-            "candidates": own,
-            "budget": 12,
-        }
-        task = Task(halide, "yield", document, {tuple(row[name] for name in names): row["yield"] for row in own})
+        task = Table(halide, own, names, "yield")
+        task.document |= {"parameters": parameters_of(rows, names), "budget": 12}
         partners = [
             by_halide[other] for other in rng.choice([other for other in by_halide if other != halide], options.seeds)
         ]
@@ -49,8 +45,8 @@ def main():
             for partner in partners
         ]
         for found, tables in zip(shares.values(), ([None] * options.seeds, partners, shuffled), strict=True):
-            results = histories(task, [task.campaign(seed=seed, related=table) for seed, table in enumerate(tables)], 4)
-            found.extend(100 * np.maximum.accumulate(results, axis=1) / max(task.answers.values()))
+            results = run_labtide(task, [task.campaign(seed=seed, related=table) for seed, table in enumerate(tables)])
+            found.extend(100 * np.maximum.accumulate(results, axis=1) / task.best)
 
     print("| Related campaign | After 3 | After 6 | After 12 |\n|---|---|---|---|")
     for name, found in shares.items():

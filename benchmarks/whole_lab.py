@@ -1,38 +1,25 @@
 """Figures for the whole system, through `labtide run`: Ray, the journal, gRPC and simulated instruments."""
 
 import argparse
-import csv
-import json
 import subprocess
 import sys
 import tempfile
 from datetime import datetime
 from pathlib import Path
 
-from benchmarks.experiments_needed import with_error
+from benchmarks.llm_runs import through_the_command
+from benchmarks.output import with_error
 from labtide import Campaign
 from tests.support.endpoints import ScriptedEndpoint
 
 BIN, EXAMPLES = Path(sys.executable).parent, Path(__file__).parents[1] / "examples"
 
 
-def run(folder, campaigns, *options):
-    """The exported rows of each campaign."""
-    files = [folder / f"{campaign.name}.yaml" for campaign in campaigns]
-    for file, campaign in zip(files, campaigns, strict=True):
-        file.write_text(json.dumps(campaign.document()))
-    command = [BIN / "labtide", "run", *files, "--home", folder, "--export", folder / "out.csv", *options]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    with (folder / "out.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    return [[row for row in rows if row["campaign"] == campaign.name] for campaign in campaigns]
-
-
 def arylation(folder, data):
     example = Campaign.load(EXAMPLES / "direct_arylation.yaml")
     campaigns = [example.changed(name=f"seed-{seed}", seed=seed) for seed in range(20)]
-    runs = run(folder, campaigns, "--replay", data / "direct_arylation.csv")
-    best = [max(float(row["yield"]) for row in sorted(rows, key=lambda row: row["started"])[:30]) for rows in runs]
+    runs = through_the_command(folder, campaigns, "--replay", data / "direct_arylation.csv")
+    best = [max(float(row["yield"]) for row in rows[:30]) for rows in runs]
     print(f"Arylation, 20 seeds, no advice: best yield after 30 experiments {with_error(best)}")
 
 
@@ -49,7 +36,7 @@ def busy_while_the_llm_hangs(folder):
     ):
         endpoint.script = endpoint.hang
         try:
-            (rows,) = run(
+            (rows,) = through_the_command(
                 folder, [Campaign.model_validate(document)], "--llm-model", "hanging", "--llm-url", endpoint.url
             )
         finally:

@@ -12,7 +12,7 @@ from botorch.acquisition.multi_objective import ExpectedHypervolumeImprovement
 from botorch.models import ModelListGP, SingleTaskGP
 from botorch.sampling import SobolQMCNormalSampler
 from botorch.utils.multi_objective.box_decompositions import DominatedPartitioning, FastNondominatedPartitioning
-from gpytorch.kernels import MaternKernel, ScaleKernel
+from gpytorch.kernels import RQKernel, ScaleKernel
 from gpytorch.mlls import ExactMarginalLogLikelihood
 from torch.testing import assert_close
 
@@ -58,10 +58,11 @@ def posterior_of(data):
 def stock(data, output=0):
     real = data.present[output] > 0
     x, y = data.features[output, real], data.outcomes[output, real, None]
-    kernel = ScaleKernel(MaternKernel(nu=2.5, ard_num_dims=3))
+    kernel = ScaleKernel(RQKernel(ard_num_dims=3))
+    kernel.base_kernel.alpha = 1.0
     model = SingleTaskGP(x, y, torch.full_like(y, NOISE + JITTER), covar_module=kernel, outcome_transform=None)
     kernel.base_kernel.lengthscale, kernel.outputscale, model.mean_module.constant = (
-        torch.tensor(LENGTHSCALES),
+        torch.tensor(LENGTHSCALES) / 2**0.5,  # GPyTorch has 1 + r² / 2
         SIGNAL,
         MEAN,
     )
