@@ -136,7 +136,8 @@ def main():
     torch.set_num_threads(1)
     tasks = [Table.load(options.data, n) if n in TABLES else FUNCTIONS[n](options.data) for n in options.tasks]
     runs = {task.name: {} for task in tasks}
-    for task, name, run in track([(task, *each) for task in tasks for each in contenders(task, options)], "Running"):
+    jobs = [(task, *each) for task in tasks for each in contenders(task, options)]
+    for task, name, run in track(jobs, "Running"):
         if found := run():
             runs[task.name][name] = found
     tables, functions = ([task for task in tasks if isinstance(task, Table) is kind] for kind in (True, False))

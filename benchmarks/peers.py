@@ -281,7 +281,7 @@ def decode(task, point):
         else:
             low, *_, high = declared.get("range") or declared["levels"]
             value = low + next(rest) * (high - low)
-            conditions[name] = min(declared.get("levels", [value]), key=lambda level: abs(level - value))  # noqa: B023
+            conditions[name] = min(declared.get("levels", [value]), key=lambda level: abs(level - value))
     return conditions
 
 

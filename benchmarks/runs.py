@@ -15,7 +15,9 @@ SCORED_AT = 30
 
 def is_over(task, values, least):
     """A run on a table ends early, once it has a top result and `least` experiments."""
-    return len(values) >= BUDGET or (isinstance(task, Table) and len(values) >= max(1, least) and max(values) >= task.top)
+    return len(values) >= BUDGET or (
+        isinstance(task, Table) and len(values) >= max(1, least) and max(values) >= task.top
+    )
 
 
 def run_labtide(task, campaigns, after_opening=None, least=SCORED_AT):

@@ -26,7 +26,7 @@ DESCRIPTIONS = {
     "direct_arylation": "The yield of a palladium-catalysed C-H arylation of an imidazole.",
     "suzuki": "The yield of a Suzuki-Miyaura coupling of a quinoline with an indazole, in flow.",
     "buchwald_hartwig": "The yield of a Buchwald-Hartwig amination with 4-methylaniline, with an isoxazole added.",
-    "cpa_thiol_imine": "The enantioselectivity of a thiol's addition to an N-acyl imine, with a chiral phosphoric acid.",
+    "cpa_thiol_imine": "The enantioselectivity of a thiol's addition to an N-acyl imine, by a chiral phosphoric acid.",
     "crossed_barrel": "The toughness of a printed structure of twisted hollow columns: their number, twist and size.",
     "hplc": "The peak area that an automated HPLC gives, by the settings of its sampling.",
     "concrete": "The compressive strength of concrete, by its mix in kg/m³ and its age in days.",

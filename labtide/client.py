@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
+from urllib.parse import urlsplit
 
 import msgspec
 from google.protobuf.message import Message
@@ -26,10 +27,12 @@ from labtide_campaign.views import (
     Prediction,
     Verdict,
 )
-from labtide_protos.convert import from_message, plain, to_message
+from labtide_protos.convert import as_rows, from_message, plain, plain_number, to_message
 from labtide_protos.line import Line
 from labtide_protos.route import Credentials, Route
 from labtide_protos.v1 import campaign_pb2 as pb
+from labtide_protos.v1.access_pb2 import OpenPageRequest
+from labtide_protos.v1.access_pb2_grpc import AccessServiceStub
 from labtide_protos.v1.campaign_pb2_grpc import CampaignServiceStub
 from labtide_protos.v1.common_pb2 import Outcome
 
@@ -94,7 +97,7 @@ class Client:
         self, name: str, where: Mapping[str, Any], confidence: float = 0.5, reason: str = "", by: str = "expert"
     ) -> CampaignView:
         advice = msgspec.json.encode(
-            {"where": where, "confidence": confidence, "reason": reason}, enc_hook=_plain_number
+            {"where": where, "confidence": confidence, "reason": reason}, enc_hook=plain_number
         )
         return self._call("Advise", pb.AdviseRequest(campaign=name, adviser=by, json=advice.decode()), CampaignView)
 
@@ -153,7 +156,7 @@ class Client:
             "experiment": experiment,
             "state": state,
             "results": results,
-            "detail": reason or "settled by an operator",
+            "detail": reason,
         }
         return self._call("Settle", to_message(Outcome, outcome), Experiment)
 
@@ -170,12 +173,12 @@ class Client:
 
     def edit(self, experiment: str, parameters: Mapping[str, Any]) -> Experiment:
         """Change some parameters of a proposal. That approves it, unless it is on a plate."""
-        request = {"experiment": experiment, "parameters": _rows([parameters])[0]["cells"]}
+        request = {"experiment": experiment, "parameters": as_rows([parameters])[0]["cells"]}
         return self._call("Edit", to_message(pb.EditRequest, request), Experiment)
 
     def queue(self, name: str, *conditions: Mapping[str, Any], repeat: bool = False) -> list[Experiment]:
         """Experiments of your own. In a campaign with plates, they make one plate."""
-        request = {"campaign": name, "rows": _rows(conditions), "repeat": repeat}
+        request = {"campaign": name, "rows": as_rows(conditions), "repeat": repeat}
         return self._experiments("Queue", to_message(pb.QueueRequest, request))
 
     def accept(self, name: str, *ids: str) -> CampaignView:
@@ -203,15 +206,21 @@ class Client:
         return self._call("Release", pb.InstrumentName(instrument=instrument), InstrumentView)
 
     def predict(self, name: str, conditions: Sequence[Mapping[str, Any]]) -> list[Prediction]:
-        request = to_message(pb.ExplainRequest, {"campaign": name, "rows": _rows(conditions)})
+        request = to_message(pb.ExplainRequest, {"campaign": name, "rows": as_rows(conditions)})
         return self._call("Explain", request, Insight).predictions if conditions else []
 
     def explain(self, name: str) -> dict[str, ModelReport]:
         return self._call("Explain", pb.ExplainRequest(campaign=name), Insight).models
 
     def report(self, name: str) -> str:
-        """As Markdown."""
-        return str(self._send("Report", pb.CampaignName(campaign=name)).markdown)
+        """A whole HTML page, which loads nothing else."""
+        return str(self._send("Report", pb.CampaignName(campaign=name)).html)
+
+    def page(self) -> str:
+        """The web page's address, with a key that signs you in."""
+        url = urlsplit(self.line.call(AccessServiceStub, "OpenPage", OpenPageRequest()).url)
+        host = self.address.rpartition(":")[0] if url.scheme == "https" else url.netloc.rpartition(":")[0]
+        return str(url._replace(netloc=f"{host}:{url.port}").geturl())
 
     def transcript(self, name: str) -> list[Exchange]:
         return self._call("Transcript", pb.CampaignName(campaign=name), dict[str, list[Exchange]])["exchanges"]
@@ -250,7 +259,7 @@ class Client:
         from labtide_campaign.sheets import result_rows
 
         rows, lines = result_rows(table, columns)
-        request = to_message(pb.ImportRequest, {"campaign": name, "rows": _rows(rows), "dry_run": dry_run})
+        request = to_message(pb.ImportRequest, {"campaign": name, "rows": as_rows(rows), "dry_run": dry_run})
         return Verdict.placed(self._call(method, request, dict[str, list[Verdict]])["verdicts"], lines)
 
     def _notes(self, method: str, request: Message) -> list[Note]:
@@ -268,12 +277,3 @@ def _document(campaign: "Campaign | str | Path") -> pb.CampaignDocument:
 
     loaded = campaign if isinstance(campaign, Campaign) else Campaign.load(campaign)
     return pb.CampaignDocument(json=msgspec.json.encode(loaded.document()).decode())
-
-
-def _rows(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    return [{"cells": {name: _plain_number(cell) for name, cell in row.items() if cell is not None}} for row in rows]
-
-
-def _plain_number(value: Any) -> Any:
-    """NumPy's scalars become Python's."""
-    return value.item() if hasattr(value, "item") else value

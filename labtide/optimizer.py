@@ -12,21 +12,27 @@ from labtide_campaign.advice import Advice
 from labtide_campaign.campaign import Campaign
 from labtide_campaign.errors import InvalidInput, LabtideError, NotFound
 from labtide_campaign.experiments import Experiment, State, split_results
-from labtide_campaign.export import write_export
+from labtide_campaign.export import as_rows, write_export
 from labtide_campaign.files import write_whole
 from labtide_campaign.schema import validated
 from labtide_campaign.sheets import result_rows
 from labtide_campaign.views import ModelReport, Prediction, Verdict
 from labtide_scheduler.core import campaigns, decisions, imports, records, stopping
 from labtide_scheduler.core import events as ev
+from labtide_scheduler.core.beliefs import Beliefs, questions
 from labtide_scheduler.core.campaign_state import CampaignState
+from labtide_scheduler.core.dossier import Dossier, dossier
 from labtide_scheduler.core.lab import Lab
 from labtide_scheduler.core.step import advance
+from labtide_scheduler.core.waiting import Live
 from labtide_workers.planning.domain import check_plannable
 from labtide_workers.planning.insight import explain, shifted_model
 from labtide_workers.planning.planner import plan
 
 if TYPE_CHECKING:
+    import pandas
+
+    from labtide_scheduler.pages.svg import Svg
     from labtide_workers.surrogate.botorch_model import ShiftedGP
 
 
@@ -131,6 +137,35 @@ class Optimizer:
     def botorch_model(self) -> "ShiftedGP":
         """The first objective's mean-shifted GP. `docs/python.md` describes its inputs and outputs."""
         return shifted_model(decisions.decide(self._state, 0).request, self._device)
+
+    def dataframe(self) -> "pandas.DataFrame":
+        """A row for each experiment, with the columns of an export."""
+        import pandas
+
+        return pandas.DataFrame(as_rows(self.experiments, self.campaign.goals.names))
+
+    def plots(self) -> dict[str, "Svg"]:
+        """The web page's plots, by title. Each is the text of an SVG picture, which a notebook shows."""
+        from labtide_scheduler.pages.figures import figures
+
+        return figures(*self._shown())
+
+    def report(self, path: str | Path) -> None:
+        """Writes the campaign as one HTML file."""
+        from labtide_scheduler.pages.report import report
+
+        write_whole(Path(path), report(*self._shown()).encode())
+
+    def _repr_html_(self) -> str:
+        from labtide_scheduler.pages.report import for_notebook
+
+        return for_notebook(*self._shown())
+
+    def _shown(self) -> tuple[Dossier, Beliefs | None]:
+        answers = [explain(*question, self._device) for question in questions(self._state)]
+        facts = dossier(self._lab, self._state, Live(time.time()))
+        facts.view.reason = self.stop_reason or ""
+        return facts, Beliefs.of(self.campaign, answers)
 
     def export(self, path: str | Path) -> None:
         write_export(self.experiments, Path(path), self.campaign.goals.names)

@@ -120,8 +120,11 @@ class Campaign(Section):
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """Read a campaign file. Tables that it names are looked for beside it."""
-        path = Path(path)
-        data = read_yaml(path)
+        return cls.from_file(Path(path), read_yaml(Path(path)))
+
+    @classmethod
+    def from_file(cls, path: Path, data: Any) -> Self:
+        """From what `read_yaml` found in it."""
         if isinstance(data, dict):
             data = {"name": path.stem} | {key: value for key, value in data.items() if value is not None}
         return validated(cls, data, str(path), {"folder": path.parent})

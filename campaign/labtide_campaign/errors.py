@@ -32,6 +32,10 @@ class Unavailable(LabtideError):
     """The scheduler or its journal can't be reached. Trying again later may work."""
 
 
+class Throttled(Unavailable):
+    """The caller has passed its rate of calls."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: the closest known one, or the first few."""
     options = list(known)

@@ -1,6 +1,7 @@
 """Reading and writing whole files."""
 
 import os
+import re
 from pathlib import Path
 
 from labtide_campaign.errors import InvalidInput
@@ -46,3 +47,8 @@ def write_whole(path: Path, content: bytes) -> None:
     except OSError as error:
         draft.unlink(missing_ok=True)
         raise InvalidInput(f"{path}: can't be written: {error.strerror}") from None
+
+
+def file_name(name: str, suffix: str) -> str:
+    """One that any system allows, for a campaign's name."""
+    return (re.sub(r"[^\w-]+", "-", name).strip("-")[:60] or "campaign") + suffix

@@ -1,5 +1,6 @@
-"""What the scheduler shows of a lab. The gRPC API, `Client`, the CLI and the metrics all read these."""
+"""What the scheduler shows of a lab. The gRPC API, `Client`, the CLI, the page and the metrics all read these."""
 
+from collections import Counter
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Self
@@ -104,6 +105,13 @@ class Verdict(Struct, kw_only=True):
             raise InvalidInput("\n".join(["nothing was imported", *map(str, sorted(first, key=lambda v: v.row))]))
         return verdicts
 
+    @classmethod
+    def summary(cls, verdicts: Sequence[Self]) -> list[str]:
+        """Those that have something to say, and then the counts."""
+        counts = Counter(verdict.outcome for verdict in verdicts)
+        told = ", ".join(f"{count} {outcome}" for outcome, count in counts.items()) or "none"
+        return [*(str(verdict) for verdict in verdicts if verdict.detail), told]
+
     def __str__(self) -> str:
         return ": ".join(filter(None, (f"row {self.row}", self.outcome, self.detail)))
 
@@ -142,6 +150,9 @@ class ModelReport(Struct, kw_only=True):
     rmse: float
     coverage: float
     """The share of left-out results that fell inside their 95% interval."""
+    measured: list[float]
+    left_out: list[float]
+    """What the model predicts for each of `measured` from the others."""
 
 
 class Insight(Struct, kw_only=True):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from labtide.cli.reach import PORT, client_command, home_option, store_option
+from labtide.cli.reach import PORT, answer, client_command, home_option, store_option
 from labtide_campaign.errors import InvalidInput
 from labtide_campaign.home import Home
 
@@ -32,7 +32,10 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     help="Where the holder finds a scheduler; one for each. Default: this computer.",
 )
 @click.option("--out", type=_FILE, help="Default: NAME.credentials.json.")
-def credentials(client: "Client", name: str, role: str, addresses: tuple[str, ...], out: Path | None) -> Any:
+@click.option("--bare", is_flag=True, help="Write the token alone, as Prometheus wants it.")
+def credentials(
+    client: "Client", name: str, role: str, addresses: tuple[str, ...], out: Path | None, bare: bool
+) -> Any:
     """Write a file with a new token for NAME, the lab's certificate and its addresses.
 
     An instrument's NAME is the one that it registers under. A scientist's is the `owner` of their campaigns.
@@ -45,7 +48,7 @@ def credentials(client: "Client", name: str, role: str, addresses: tuple[str, ..
     from labtide_protos.v1.access_pb2 import Holder
 
     where = split_addresses(addresses) or _addresses(client)
-    path = out or Path(f"{quote(name, safe='')}.credentials.json")
+    path = out or Path(f"{quote(name, safe='')}.{'token' if bare else 'credentials.json'}")
     try:
         file = os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
     except OSError as error:
@@ -56,9 +59,27 @@ def credentials(client: "Client", name: str, role: str, addresses: tuple[str, ..
         except BaseException:
             path.unlink()
             raise
-        file.write(msgspec.json.format(msgspec.json.encode(Credentials(issued["token"], issued["certificate"], where))))
-    line = f"Wrote {path}, for the {role} {name} at {' or '.join(where)}. Keep it secret, and give it as --credentials."
-    return _answer({"name": name, "role": role, "file": str(path), "addresses": where}, line)
+        whole = msgspec.json.encode(Credentials(issued["token"], issued["certificate"], where))
+        file.write(issued["token"].encode() if bare else msgspec.json.format(whole))
+    use = "" if bare else f" at {' or '.join(where)}, to be given as --credentials"
+    line = f"Wrote {path}, for the {role} {name}{use}. Keep it secret."
+    return answer({"name": name, "role": role, "file": str(path), "addresses": where}, line)
+
+
+@client_command(needs_scheduler=True)
+def page(client: "Client") -> Any:
+    """Print the web page's address, with a key that signs you in."""
+    return answer({"url": (url := client.page())}, url)
+
+
+@click.command()
+@home_option
+def keys(home: Path | None) -> None:
+    """Make a lab's certificate and its owner's token ahead of its first start, to share them with a standby."""
+    from labtide_scheduler.access.keys import keys_of
+
+    keys_of(Home.at(home))
+    click.echo(f"The keys are in {Home.at(home).token_file.parent}")
 
 
 @client_command()
@@ -72,7 +93,7 @@ def tokens(client: "Client") -> Any:
         + time.strftime("%Y-%m-%d", time.localtime(holder["issued_at"]))
         for holder in holders
     ]
-    return _answer(holders, *lines or ["No one has a token."])
+    return answer(holders, *lines or ["No one has a token."])
 
 
 @client_command()
@@ -81,7 +102,7 @@ def revoke(client: "Client", name: str) -> Any:
     """End NAME's token, at once."""
     from labtide_protos.v1.access_pb2 import Holder
 
-    return _answer(_call(client, "RevokeToken", Holder(name=name))["holders"], f"Revoked the token of {name}.")
+    return answer(_call(client, "RevokeToken", Holder(name=name))["holders"], f"Revoked the token of {name}.")
 
 
 @click.command()
@@ -145,14 +166,6 @@ def _call(client: "Client", method: str, request: "Message") -> Any:
     from labtide_protos.v1.access_pb2_grpc import AccessServiceStub
 
     return plain(client.line.call(AccessServiceStub, method, request))
-
-
-def _answer(for_scripts: Any, *for_people: str) -> Any:
-    from labtide.cli.show import say
-
-    if click.get_current_context().meta["json"]:
-        return for_scripts
-    return say(*for_people)
 
 
 def _size(lab: "Lab") -> str:

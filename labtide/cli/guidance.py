@@ -70,17 +70,16 @@ def _chat(options: dict[str, Any]) -> "Chat":
 def draft(description: str, output: Path | None, timeout: float, **options: Any) -> None:
     """Have the LLM write a campaign file from a description in words, for you to review."""
     import asyncio
-    import re
 
     import yaml
 
-    from labtide_campaign.files import write_whole
+    from labtide_campaign.files import file_name, write_whole
     from labtide_workers.advice.draft import draft as write
 
     if output and output.exists():
         raise InvalidInput(f"{output} exists; name another file with --output")
     campaign = asyncio.run(write(_chat(options), description, timeout))
-    stem = re.sub(r"[^\w-]+", "-", campaign.name).strip("-") or "campaign"
+    stem = file_name(campaign.name, "")
     path = output or next(
         path for n in range(1, 10_000) if not (path := Path(f"{stem}{f'-{n}' * (n > 1)}.yaml")).exists()
     )
@@ -113,19 +112,6 @@ def doctor(timeout: float, **options: Any) -> None:
 
     if not asyncio.run(examined(_chat(options))):
         raise LabtideError("campaigns would run without some of the LLM's help")
-
-
-@client_command()
-@click.argument("name")
-@click.argument("file", required=False, type=click.Path(dir_okay=False, path_type=Path))
-def report(client: "Client", name: str, file: Path | None) -> Any:
-    """Write a campaign's report as Markdown, to FILE or to standard output."""
-    from labtide_campaign.files import write_whole
-
-    text = client.report(name)
-    if click.get_current_context().meta["json"] and file is None:
-        return {"markdown": text}
-    return click.echo(text.encode(), nl=False) if file is None else write_whole(file, text.encode())
 
 
 @client_command()

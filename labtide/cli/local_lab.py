@@ -2,11 +2,11 @@
 
 import contextlib
 import itertools
-import logging
 import math
 import signal
+import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
@@ -21,9 +21,11 @@ from labtide_campaign.home import Home
 from labtide_campaign.views import LabView
 from labtide_instruments import Agent, Instrument
 from labtide_instruments.simulators import Replay
+from labtide_scheduler import logs
 from labtide_scheduler.crew import Crew
 from labtide_scheduler.host import Host, Settings, take_over
 from labtide_scheduler.journal import Deposed, InUse
+from labtide_scheduler.webhook import Webhook
 from labtide_workers.advice.queries import Endpoint
 
 _STUCK = 5.0
@@ -42,6 +44,10 @@ class LocalLab:
     planners: int | None
     ray_address: str | None
     lease: float
+    webhook: str | None
+    log: str
+    shows_key: bool = False
+    """Whether the page's key is printed even where the output may be a log that others read."""
 
     def serve(self) -> None:
         with contextlib.suppress(KeyboardInterrupt), self._crew() as crew:
@@ -56,33 +62,45 @@ class LocalLab:
                     time.sleep(1)  # the other may be waiting for the lock
 
     def run(
-        self, campaigns: Sequence[Campaign], simulators: Sequence[Instrument], export: Path | None = None
-    ) -> list[Experiment]:
-        names = [campaign.name for campaign in campaigns]
-        try:
-            with self._crew() as crew, self._hosted(crew) as host, Client(credentials=host.credentials) as client:
-                if not all([client.submit(campaign).ended for campaign in campaigns]):  # noqa: C419 - all must be sent
-                    with crew.working_for(host):
-                        for simulator in simulators:
-                            host.spawn(
-                                Agent(simulator, home=host.settings.home.path, credentials=host.credentials).serve()
-                            )
-                        view = follow(_until_ended_or_stuck(crew, client, names))
-                else:
-                    view = client.status(*names)
-                experiments = [experiment for name in dict.fromkeys(names) for experiment in client.experiments(name)]
-        except KeyboardInterrupt:
-            raise LabtideError("interrupted; nothing is lost, and running the same command again resumes") from None
-        show(Detailed(view))
-        if export:
-            write_export(experiments, export)
-            say("", f"Wrote {len(experiments)} experiments to {export}")
+        self,
+        campaigns: Sequence[Campaign],
+        simulators: Sequence[Instrument],
+        export: Path | None = None,
+        epilogue: Callable[[list[Experiment]], Iterable[str]] = lambda _: (),
+        keep: bool = False,
+    ) -> None:
+        names, view = [campaign.name for campaign in campaigns], None
+        with (
+            contextlib.suppress(KeyboardInterrupt),
+            self._crew() as crew,
+            self._hosted(crew) as host,
+            Client(credentials=host.credentials) as client,
+            contextlib.ExitStack() as work,
+        ):
+            if not all([client.submit(campaign).ended for campaign in campaigns]) or keep:  # noqa: C419 - send all
+                for simulator in simulators:
+                    host.spawn(Agent(simulator, home=host.settings.home.path, credentials=host.credentials).serve())
+                work.enter_context(crew.working_for(host))
+                follow(_until_ended_or_stuck(crew, client, names))
+            last = client.status(*names)
+            experiments = [experiment for name in dict.fromkeys(names) for experiment in client.experiments(name)]
+            show(Detailed(last))
+            if export:
+                write_export(experiments, export)
+                say("", f"Wrote {len(experiments)} experiments to {export}")
+            say(*epilogue(experiments))
+            view = last
+            if keep:
+                say("", f"The lab stays open until Ctrl-C: {host.owners_page}")
+                while True:
+                    crew.wait(0.2)
+        if view is None:
+            raise LabtideError("interrupted; nothing is lost, and running the same command again resumes")
         if stuck := [f"{campaign.name}: {campaign.reason}" for campaign in view.campaigns if not campaign.ended]:
             raise LabtideError("\n".join(["only an operator can help; afterwards, run this again", *stuck]))
-        return experiments
 
     def _crew(self) -> contextlib.closing[Crew]:
-        logging.basicConfig(level=logging.WARNING, format="%(message)s")
+        logs.set_up(self.log)
         for name in ("SIGTERM", "SIGHUP"):
             if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is not signal.SIG_IGN:  # as by nohup
                 signal.signal(getattr(signal, name), signal.default_int_handler)
@@ -107,10 +125,16 @@ class LocalLab:
             say(f"Lab:           {home.path}")
             beyond = "" if self.listen.is_loopback else f", listening on {self.listen}"
             say(f"Scheduler:     {host.address}{beyond}")
-            say(f"Metrics:       {host.metrics_url}")
+            private = self.shows_key or sys.stdout.isatty()
+            say(f"Page:          {host.owners_page if private else f'{host.page_url} (sign in with `labtide page`)'}")
+            say(f"Metrics:       {host.page_url}metrics")
             model = f"{endpoint.model} at {endpoint.url}" if endpoint else "none in use (name one with --llm-model)"
             say(f"LLM:           {model}")
+            if webhook := self.webhook and Webhook(host.scheduler, self.webhook):
+                host.spawn(webhook.run())
             yield host
+            if webhook:
+                host.call(webhook.announce(last=True))
 
 
 def _until_ended_or_stuck(crew: Crew, client: Client, names: Sequence[str]) -> Iterator[LabView]:

@@ -83,7 +83,7 @@ def _reached(route: "Route", store: str | None, needs_scheduler: bool, may_found
 
             with contextlib.ExitStack() as stack:
                 try:
-                    host = stack.enter_context(Host(Settings(home, store, lease=0, listed=False)))
+                    host = stack.enter_context(Host(Settings(home, store, http_port=None, lease=0, listed=False)))
                 except InUse:
                     if time.monotonic() > deadline + 15:
                         raise
@@ -110,6 +110,15 @@ def _listening(address: str | None) -> bool:
     except (OSError, ValueError):
         return False
     return True
+
+
+def answer(for_scripts: Any, *for_people: str) -> Any:
+    """What a client command returns, if it has no view to show."""
+    from labtide.cli.show import say
+
+    if click.get_current_context().meta["json"]:
+        return for_scripts
+    return say(*for_people)
 
 
 def pairs(assignments: tuple[str, ...]) -> dict[str, str]:

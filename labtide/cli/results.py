@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from labtide.cli.reach import client_command, pairs
+from labtide.cli.reach import answer, client_command, pairs
 
 if TYPE_CHECKING:
     from labtide.client import Client
@@ -26,6 +26,20 @@ def export(client: "Client", name: str, file: Path | None) -> Any:
     if file is None:
         return click.echo(as_csv(client.experiments(name), client.campaign(name).goals.names).encode(), nl=False)
     return client.export(name, file)
+
+
+@client_command()
+@click.argument("name")
+@click.argument("file", required=False, type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
+def report(client: "Client", name: str, file: Path | None) -> Any:
+    """Write a campaign as one HTML file, with its plots and its conclusion. FILE is NAME.html by default, or -."""
+    from labtide_campaign.files import file_name, write_whole
+
+    content, file = client.report(name).encode(), file or Path(file_name(name, ".html"))
+    if str(file) == "-":
+        return click.echo(content, nl=False)
+    write_whole(file, content)
+    return answer({"file": str(file)}, f"Wrote {file}")
 
 
 @client_command("import")

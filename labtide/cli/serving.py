@@ -1,6 +1,7 @@
 """Commands that start a scheduler."""
 
 import ipaddress
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +17,12 @@ from labtide_campaign.errors import InvalidInput
 _PORT = click.IntRange(0, 65535)
 
 
+def _web_address(_: click.Context, __: click.Parameter, url: str | None) -> str | None:
+    if url and not re.match(r"https?://[\w\[]", url):
+        raise click.BadParameter("it must begin with https:// or http://")
+    return url
+
+
 def _lab_options(port: int = 0, http_port: int = 0) -> Callable[[Callable[..., None]], Callable[..., None]]:
     options: list[Callable[..., Any]] = [
         home_option,
@@ -29,7 +36,22 @@ def _lab_options(port: int = 0, http_port: int = 0) -> Callable[[Callable[..., N
             help="0.0.0.0 lets other computers connect, with TLS and `labtide credentials`.",
         ),
         click.option("--port", type=_PORT, default=port, show_default=True, help="For gRPC. 0: any free one."),
-        click.option("--http-port", type=_PORT, default=http_port, show_default=True, help="For /metrics, likewise."),
+        click.option("--http-port", type=_PORT, default=http_port, show_default=True, help="For the page and metrics."),
+        click.option(
+            "--webhook",
+            envvar="LABTIDE_WEBHOOK",
+            callback=_web_address,
+            metavar="URL",
+            help="It is told of whatever needs a person, and of each finished campaign.",
+        ),
+        click.option(
+            "--log",
+            envvar="LABTIDE_LOG",
+            type=click.Choice(["warnings", "text", "json"]),
+            default="warnings",
+            show_default=True,
+            help="With text or json, every change is logged.",
+        ),
         endpoint_options,
         click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True),
         click.option("--planners", type=click.IntRange(min=1), help="Default: one for each GPU, or up to 4 on CPUs."),
@@ -91,8 +113,9 @@ def run(files: tuple[Path, ...], replay: Path | None, export: Path | None, **opt
 
 
 @click.command()
+@click.option("--keep", is_flag=True, help="Keep the lab and its web page open afterwards, until Ctrl-C.")
 @_lab_options()
-def demo(**options: Any) -> None:
+def demo(keep: bool, **options: Any) -> None:
     """Run four campaigns on shared simulated instruments. It needs no key, server or GPU."""
     from labtide import demo as scene
     from labtide.cli.local_lab import LocalLab
@@ -102,5 +125,5 @@ def demo(**options: Any) -> None:
     given = click.get_current_context().get_parameter_source("store") is click.core.ParameterSource.COMMANDLINE
     with tempfile.TemporaryDirectory(prefix="labtide-demo-") as scratch:  # simulated results stay out of a real lab
         options |= {"home": options["home"] or Path(scratch), "store": options["store"] if given else None}
-        experiments = LocalLab(endpoint_of(options), **options).run(scene.campaigns(), scene.instruments())
-    say(*scene.comparison(experiments))
+        lab = LocalLab(endpoint_of(options), **options, shows_key=True)
+        lab.run(scene.campaigns(), scene.instruments(), epilogue=scene.comparison, keep=keep)

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,7 @@ from rich.text import Text
 from labtide_campaign.attachments import Attachment
 from labtide_campaign.experiments import Experiment
 from labtide_campaign.notes import Exchange, Note
-from labtide_campaign.text import printable
+from labtide_campaign.text import age, printable
 from labtide_campaign.views import Action, CampaignView, InstrumentView, LabView, ModelReport, Prediction, Verdict
 
 if TYPE_CHECKING:
@@ -128,8 +127,7 @@ def _lines(answer: Any) -> Iterator[str]:
             for name, part in answer.items():
                 yield from (name, *_lines(part))
         case [Verdict(), *_]:
-            yield from (str(verdict) for verdict in answer if verdict.detail)
-            yield ", ".join(f"{count} {outcome}" for outcome, count in Counter(v.outcome for v in answer).items())
+            yield from Verdict.summary(answer)
         case list():
             for item in answer:
                 yield from _lines(item)
@@ -169,8 +167,8 @@ def _lab(view: LabView, most: int | None = None) -> RenderableType:
     parts += [_text(_progress(view))] if most and len(view.campaigns) > most else []
     parts += ["", instruments] if view.instruments else []
     for lost in view.unknown[:most]:
-        age = f"started {_age(lost.started_at)} ago" if lost.started_at else "perhaps never started"
-        parts.append(_text(f"Unknown: experiment {lost.id} of {lost.campaign}, {age}: {lost.detail}"))
+        when = f"started {age(lost.started_at)} ago" if lost.started_at else "perhaps never started"
+        parts.append(_text(f"Unknown: experiment {lost.id} of {lost.campaign}, {when}: {lost.detail}"))
     for campaign in [campaign for campaign in view.campaigns if campaign.in_doubt][:most]:
         count = len(campaign.in_doubt)
         parts.append(_text(f"To review: {count} of {campaign.name}'s results; see `labtide accept` and `retract`"))
@@ -186,23 +184,12 @@ def _experiment(experiment: Experiment) -> str:
 
 def _instrument_note(instrument: InstrumentView) -> str:
     parts = [
-        f"for {_age(instrument.since)}: {instrument.reason}" if instrument.since else instrument.reason,
+        f"for {age(instrument.since)}: {instrument.reason}" if instrument.since else instrument.reason,
         " ".join([*instrument.running[:4], instrument.progress]).strip(),
         instrument.reserved_for
         and f"reserved for {instrument.reserved_for} until {_local(instrument.reserved_until, '%Y-%m-%d %H:%M')}",
     ]
     return "; ".join(filter(None, parts))
-
-
-def _age(since: float) -> str:
-    seconds = max(0, time.time() - since)
-    return (
-        f"{seconds:.0f} s"
-        if seconds < 120
-        else f"{seconds / 60:.0f} min"
-        if seconds < 7200
-        else f"{seconds / 3600:.0f} h"
-    )
 
 
 def _local(stamp: float, form: str) -> str:

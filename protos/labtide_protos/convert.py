@@ -1,6 +1,6 @@
 """Between protobuf messages and plain Python values, by the messages' own descriptors."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
@@ -23,6 +23,16 @@ def to_message(kind: type[MessageT], source: Any) -> MessageT:
 
 def from_message(message: Message, kind: type[T]) -> T:
     return msgspec.convert(plain(message), kind)
+
+
+def as_rows(rows: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """For a field of `Row` messages."""
+    return [{"cells": {name: plain_number(cell) for name, cell in row.items() if cell is not None}} for row in rows]
+
+
+def plain_number(value: Any) -> Any:
+    """NumPy's scalars become Python's."""
+    return value.item() if hasattr(value, "item") else value
 
 
 def plain(message: Message) -> Any:

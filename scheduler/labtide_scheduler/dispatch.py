@@ -37,6 +37,11 @@ class Dispatcher:
         self._queue = WorkQueue(engine.lab, random.Random(), self._is_silent)
         engine.listeners.append(self._changed)
 
+    @property
+    def settled(self) -> bool:
+        """Whether every instrument has had a lease's time to call."""
+        return time.monotonic() - self._born > self.lease
+
     def silent(self) -> dict[str, float]:
         """The instruments that haven't been heard from for a lease, and since when."""
         offset = time.time() - time.monotonic()
@@ -129,7 +134,11 @@ class Dispatcher:
             for run in instrument.runs.values() if instrument.kind != PERSON else ():
                 why = f"no heartbeat from {name} for {self.lease:g} s"
                 if self._runs_heard.get(run.id, self._born) < stale and (lost := runs.lose(lab, run, why, now)):
-                    log.warning("%s; experiment %s is unknown until it is heard of", why, run.experiments[0])
+                    campaign = lab.experiments[run.experiments[0]].campaign
+                    about = {"campaign": campaign, "experiments": run.experiments, "instrument": name}
+                    log.warning(
+                        "%s; experiment %s is unknown until it is heard of", why, run.experiments[0], extra=about
+                    )
                     events += lost
         return events + [
             event for state in lab.campaigns.values() if state.campaign.stop.deadline for event in review(state, now)

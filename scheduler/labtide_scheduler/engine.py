@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from labtide_campaign.errors import NotFound, Unavailable
+from labtide_scheduler import logs
 from labtide_scheduler.access.rules import CALLER
 from labtide_scheduler.core import events as ev
 from labtide_scheduler.core.campaign_state import CampaignState
@@ -126,8 +127,9 @@ class Engine:
             self._wake.set()
         else:
             self._history.count(events)
-            self._metrics.count(events)
             done.set_result("")
+            self._metrics.count(events, self.lab)
+            logs.tell(events, self.lab)
 
     async def _recover(self) -> None:
         """The failed append may have happened, or may yet. An empty one in its place settles that; then read again."""

@@ -14,6 +14,7 @@ from labtide_campaign.files import write_whole
 from labtide_campaign.home import Home
 from labtide_protos.route import Credentials
 from labtide_scheduler.access.keys import Keys, keys_of
+from labtide_scheduler.access.rules import LOCAL
 from labtide_scheduler.api.servers import Servers
 from labtide_scheduler.backups import remember
 from labtide_scheduler.history import check_format
@@ -32,7 +33,8 @@ class Settings:
     store: str | None = None
     port: int = 0
     """0 takes any free port."""
-    http_port: int = 0
+    http_port: int | None = 0
+    """With None, there is no page."""
     lease: float = 60.0
     listen: str = "127.0.0.1"
     listed: bool = True
@@ -44,7 +46,9 @@ class Host:
 
     scheduler: Scheduler
     address: str
-    metrics_url: str
+    page_url: str
+    owners_page: str
+    """With the key that signs the lab's owner in."""
     credentials: Credentials
     """Those of the lab's owner."""
 
@@ -70,8 +74,10 @@ class Host:
             exits.callback(lambda: self.call(servers.aclose()))
             exits.enter_context(self.running(self.scheduler.engine.run()))
             exits.callback(lambda: self.call(self._settle()))
+            if self.settings.http_port is not None:
+                self.page_url = self.call(servers.start_http(self.settings.http_port))
+                self.owners_page = servers.page_for(LOCAL)
             self.address = self.call(servers.start_grpc(self.settings.port))
-            self.metrics_url = self.call(servers.start_http(self.settings.http_port))
             self.credentials = Credentials(keys.token, keys.certificate.decode(), (self.address,))
             if self.settings.listed:
                 remember(home, journal)

@@ -170,8 +170,11 @@ class PlanningDesk:
 
     def _commit(self, decision: Decision, plan: Plan) -> None:
         self._engine.stage(lambda lab, now: decisions.commit(lab, decision, plan, now, self._rng))
+        self._metrics.llm_decisions.inc(
+            self._guidance.line.serves(self._engine.lab.campaigns[decision.request.campaign.name])
+        )
         if decision.fallback:
-            self._metrics.llm_fallbacks.labels(decision.fallback.removeprefix("llm ")).inc()
+            self._metrics.llm_fallbacks.labels(decision.fallback.split()[-1]).inc()
 
     def _blame(self, names: set[str], cause: str) -> None:
         log.warning("a planner failed, and its work will be asked for again: %s", cause)
@@ -189,7 +192,7 @@ class PlanningDesk:
         except Unavailable:  # every campaign is looked at again once the journal is back
             pass
         except Exception as error:
-            log.exception("%s couldn't be planned", name)
+            log.exception("%s couldn't be planned", name, extra={"campaign": name})
             self._set_aside(name, f"{type(error).__name__}: {error}"[:300])
 
     def _set_aside(self, name: str, cause: str) -> None:

@@ -2,9 +2,14 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 
+from labtide_campaign.experiments import Conditions
 from labtide_campaign.home import Home
-from labtide_scheduler.core.views import Live, instrument_view
+from labtide_campaign.views import Insight
+from labtide_scheduler.core.beliefs import Beliefs, questions
+from labtide_scheduler.core.campaign_state import CampaignState
+from labtide_scheduler.core.waiting import Live
 from labtide_scheduler.dispatch import Dispatcher
 from labtide_scheduler.engine import Engine
 from labtide_scheduler.guidance.desks import Guidance
@@ -12,7 +17,9 @@ from labtide_scheduler.guidance.library import Library
 from labtide_scheduler.journal import Journal
 from labtide_scheduler.metrics import Metrics
 from labtide_scheduler.planning_desk import PlanningDesk
+from labtide_scheduler.survey import Surveyor
 from labtide_scheduler.workers import Workers
+from labtide_workers.planning.requests import Request
 
 
 class Scheduler:
@@ -25,6 +32,7 @@ class Scheduler:
         self.workers: Workers | None = None
         self._guidance: Guidance | None = None
         self.library = Library(self.engine)
+        self.surveyor = Surveyor(self.engine, self.live)
 
     async def work_with(self, workers: Workers) -> None:
         """Plans, asks for advice and watches leases, until it is cancelled."""
@@ -48,7 +56,17 @@ class Scheduler:
             writing=self._guidance.scribe.tasks if self._guidance else (),
         )
 
-    def refresh_metrics(self) -> None:
-        lab, live = self.engine.lab, self.live()
-        instruments = [instrument_view(lab, instrument, live) for instrument in lab.instruments.values()]
-        self.metrics.show([state.status for state in lab.campaigns.values()], instruments)
+    async def beliefs(self, state: CampaignState) -> Beliefs | None:
+        return Beliefs.of(state.campaign, [await self.explain(*question) for question in questions(state)])
+
+    async def explain(self, request: Request, conditions: Sequence[Conditions] | None) -> Insight:
+        """In this process, if the journal was opened for one command and so has no workers."""
+        if self.workers is not None:
+            return await self.workers.explain(request, conditions)
+
+        def here() -> Insight:
+            from labtide_workers.planning.insight import explain  # it loads torch
+
+            return explain(request, conditions)
+
+        return await asyncio.to_thread(here)

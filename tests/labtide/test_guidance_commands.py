@@ -105,7 +105,8 @@ def test_the_report_the_transcript_and_the_training_export(advised, endpoint):
     advised.client.submit(scheduled())
     advised.connect(Bench())
     advised.finish()
-    assert labtide("report", "bowl").stdout.startswith("# bowl\n\n- Status: finished")
+    assert labtide("report", "bowl").stdout == "Wrote bowl.html\n"
+    assert "A scripted conclusion." in Path("bowl.html").read_text()
     assert "reply: A scripted conclusion." in labtide("transcript", "bowl").stdout
     labtide("train", "export", "recorded.jsonl")
     examples = read_examples([Path("recorded.jsonl")])

@@ -22,7 +22,7 @@ import pytest
 from labtide import Client
 from labtide_scheduler.ray_session import PRIVATE
 from tests.support.campaigns import SQUARE, scheduled
-from tests.support.labs import BIN, EXAMPLES, Program, fetch, scrape, until
+from tests.support.labs import BIN, EXAMPLES, Program, alive, fetch, scrape, until
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -66,10 +66,6 @@ def save(campaign):
 def rows(path="out.csv"):
     with Path(path).open() as file:
         return list(csv.DictReader(file))
-
-
-def alive(processes):
-    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
 
 def wants_a_token(port):
@@ -162,7 +158,7 @@ def test_a_served_lab_is_private_shows_its_workers_survives_their_death_and_leav
     ):
         lab.said("Ready")
         token = Path(".labtide/ray/token").read_text()
-        actors = fetch(lab.said("Ray dashboard:").split()[0] + "/api/v0/actors", token)
+        actors = fetch((dashboard := lab.said("Ray dashboard:").split()[0]) + "/api/v0/actors", token)
         listed = {actor["name"]: actor for actor in json.load(actors)["data"]["result"]["result"]}
         assert listed["planner-0"]["state"] == listed["llm-0"]["state"] == "ALIVE"
 
@@ -181,6 +177,9 @@ def test_a_served_lab_is_private_shows_its_workers_survives_their_death_and_leav
         client.submit(scheduled())
         assert list(client.watch())[-1].campaigns[0].advice[0].adviser == "scripted"
         assert "not-for-here" not in str(endpoint.headers)
+        logs = {name: f"{dashboard}/api/v0/logs/file?actor_id={a['actor_id']}&suffix=err" for name, a in listed.items()}
+        assert "made 1 plans, for campaigns such as ['bowl']" in fetch(logs["planner-0"], token).read().decode()
+        assert "advice: answered after" in fetch(logs["llm-0"], token).read().decode()
         assert set(client.explain("bowl")["result"].importance) == set(SQUARE)
         for process in lab.family():
             if process.pid in (listed["planner-0"]["pid"], listed["llm-0"]["pid"]):
@@ -245,7 +244,7 @@ def test_run_exits_with_the_reason_when_only_an_operator_can_help():
         assert run.wait() == 1
         assert "a simulated fault" in run.said("bowl: bench is held")
     with Program("release", "bench") as release:
-        assert (release.wait(), release.said("bench:")) == (0, "silent")  # no longer held
+        assert (release.wait(), release.said("bench:").split()[0]) == (0, "silent")  # no longer held
 
 
 def test_the_demo_runs_from_a_built_wheel_outside_the_checkout(tmp_path):
@@ -254,9 +253,13 @@ def test_the_demo_runs_from_a_built_wheel_outside_the_checkout(tmp_path):
     )
     shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
     assert len(list((tmp_path / "site").glob("labtide*/__init__.py"))) == 6
-    with Program("demo", env={"PYTHONPATH": str(tmp_path / "site")}) as demo:
+    with Program("demo", "--keep", env={"PYTHONPATH": str(tmp_path / "site")}) as demo:
+        url, _, key = demo.said("stays open until Ctrl-C:").partition("#key=")
+        assert demo.said("Page:") == f"{url}#key={key}"
+        assert "4 finished" in fetch(url, key).read().decode()
+        demo.interrupt()
         assert demo.wait() == 0
     assert demo.said("LLM:").startswith("none in use")
     assert demo.output.count(" finished ") == 4
-    assert [line.split()[0] for line in demo.output.splitlines()[-2:]] == ["reactor-plain", "reactor-advised"]
+    assert [line.split()[0] for line in demo.output.splitlines()[-4:-2]] == ["reactor-plain", "reactor-advised"]
     assert not Path(".labtide").exists()

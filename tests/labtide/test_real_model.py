@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.browser import text_of
 from tests.support.campaigns import scheduled
 from tests.support.labs import BIN, Program, free_port, labtide, until
 
@@ -77,6 +78,6 @@ def test_both_strategies_run_to_their_conclusions_against_a_real_model_server(tr
     with Path("out.csv").open() as file:
         assert [row["state"] for row in csv.DictReader(file)] == ["completed"] * 8
     for strategy in ("lgbo", "reasoning"):
-        assert "## Conclusion\n\nWritten by the LLM" in labtide("report", strategy).stdout
+        assert "Conclusion Written by the LLM" in text_of(labtide("report", strategy, "-").stdout)
         transcript = json.loads(labtide("transcript", strategy, "--json").stdout)
         assert {exchange["failure"] for exchange in transcript} <= {"", "invalid_reply"}

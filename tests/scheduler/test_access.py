@@ -20,8 +20,11 @@ from labtide_protos.transport import CHANNEL_OPTIONS, MAX_REQUEST
 from labtide_protos.v1 import instrument_pb2 as pb
 from labtide_protos.v1.instrument_pb2_grpc import InstrumentServiceStub
 from labtide_scheduler.access import gate, rules
+from labtide_scheduler.access.rules import digest_of
 from labtide_scheduler.host import Host, Settings
 from labtide_scheduler.journal import open_journal
+from labtide_scheduler.web.actions import Actions
+from labtide_scheduler.web.site import application
 from tests.support.campaigns import scheduled
 from tests.support.labs import Bench, TestLab, fetch, free_port, labtide, until
 
@@ -35,12 +38,14 @@ def calls(service, names):
     return {f"{service}Service/{name}" for name in names.split()}
 
 
+PAGES = ["", "campaign", "experiment", "export", "report", "file", "metrics"]
+LOOK = calls("Access", "OpenPage")
 ALLOWED = {
-    ("vera", "viewer"): calls("Campaign", READ),
-    ("ada", "scientist"): calls("Campaign", f"{ANY_SCIENTIST} {CHANGE}"),
-    ("bob", "scientist"): calls("Campaign", ANY_SCIENTIST),
+    ("vera", "viewer"): LOOK | calls("Campaign", READ),
+    ("ada", "scientist"): LOOK | calls("Campaign", f"{ANY_SCIENTIST} {CHANGE}"),
+    ("bob", "scientist"): LOOK | calls("Campaign", ANY_SCIENTIST),
     ("olga", "operator"): calls("Campaign", f"{ANY_SCIENTIST} {CHANGE} {OPERATE}")
-    | calls("Access", "IssueToken RevokeToken ListTokens"),
+    | calls("Access", "IssueToken RevokeToken ListTokens OpenPage"),
     ("bench", "instrument"): calls("Instrument", "Register Claim Start Heartbeat Report Attach"),
     ("other", "instrument"): set(),
 }
@@ -69,9 +74,9 @@ def status_of(channel, method, about):
     return grpc.StatusCode.OK
 
 
-def http_status(url, token, context=None):
+def http_status(url, token, context=None, form=None):
     try:
-        with fetch(url, token, context) as response:
+        with fetch(url, token, context, form) as response:
             return response.status
     except urllib.error.HTTPError as error:
         return error.code
@@ -87,11 +92,10 @@ def test_each_role_may_make_its_calls_and_no_others(lab):
     about |= {"connection": connection, "run": grant.run, "wait_seconds": 0.01}
 
     methods = served(lab)
-    assert methods.keys() | {"GET /metrics"} == rules.RULES.keys()
+    assert methods.keys() == {call for call in rules.RULES if "Service/" in call}
     for token in (None, "wrong", tokens["olga", "operator"][:-1]):
         channel = lab.channel(token)
         assert {status_of(channel, m, about) for m in methods.values()} == {grpc.StatusCode.UNAUTHENTICATED}
-        assert http_status(lab.host.metrics_url, token) == 401
     for (name, role), token in tokens.items():
         channel = lab.channel(token)
         asked = about | {"name": "nobody"} if role == "operator" else about
@@ -100,14 +104,56 @@ def test_each_role_may_make_its_calls_and_no_others(lab):
             name, role
         ]
         assert not {grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.UNKNOWN} & set(codes.values())
-        assert http_status(lab.host.metrics_url, token) == (403 if role == "instrument" else 200)
+
+
+def test_each_role_may_see_its_pages_and_take_its_actions_and_no_others(lab):
+    tokens = {(name, role): issue(name, role, "--address", lab.host.address).token for name, role in ALLOWED}
+    lab.client.submit(scheduled(owner="ada", approval="required"))
+    (proposal,) = until(lambda: lab.view().unapproved)
+    about = {
+        "campaign": "bowl",
+        "experiment": proposal.id,
+        "ids": proposal.id,
+        "instrument": "bench",
+        "state": "faulted",
+    }
+    about |= {"from.x": 0.1, "confidence": 0.5, "result.result": 1}
+    actions = Actions(lab.host.scheduler, None).by_name
+    routes = {f"{r.method} {r.resource.canonical}" for r in application(lab.host.scheduler, None).router.routes()}
+    assert (
+        routes == {*(f"GET /{page}" for page in PAGES), "POST /session", "POST /actions/{name}"} <= rules.RULES.keys()
+    )
+
+    def statuses(token):
+        url = lab.host.page_url
+        read = {http_status(f"{url}{page}?name=bowl&id={proposal.id}", token) for page in PAGES}
+        read.add(http_status(f"{url}session", token, form={}))
+        return read, {name: http_status(f"{url}actions/{name}", token, form=about) for name in actions}
+
+    key = lab.client.page().partition("#key=")[2]
+    for token in (
+        None,
+        "wrong",
+        ".",
+        key[:-1],
+        key.partition(".")[0],
+        digest_of(tokens["olga", "operator"]) + key[64:],
+    ):
+        assert statuses(token) == ({401}, dict.fromkeys(actions, 401))
+    assert status_of(lab.channel(key), served(lab)["CampaignService/Status"], {}) is grpc.StatusCode.UNAUTHENTICATED
+    for (name, role), token in tokens.items():
+        read, acted = statuses(token)
+        assert read == ({403} if role == "instrument" else {200, 404})
+        allowed = {action for action, (call, _) in actions.items() if f"CampaignService/{call}" in ALLOWED[name, role]}
+        assert {action for action, status in acted.items() if status != 403} == allowed
+        assert set(acted.values()) <= {200, 400, 403, 404, 409}
 
 
 def test_a_call_or_page_that_has_no_rule_is_denied_even_to_the_owner(lab, monkeypatch):
     monkeypatch.delitem(rules.RULES, "CampaignService/Status")
     with pytest.raises(Denied):
         lab.client.status()
-    assert http_status(lab.host.metrics_url + "2", lab.host.credentials.token) == 403
+    assert http_status(lab.host.page_url + "2", lab.host.credentials.token) == 403
 
 
 def test_a_scientist_changes_only_their_own_campaigns_and_the_journal_says_who_did_what(lab):
@@ -182,13 +228,13 @@ def test_a_caller_talks_only_to_its_own_lab_and_the_lab_only_over_tls(lab, tmp_p
 def test_beyond_loopback_the_pages_need_tls_too(tmp_path):
     with Host(Settings(Home(tmp_path / "home"), listen="0.0.0.0")) as host:
         trusting = ssl.create_default_context(cadata=host.credentials.certificate)
-        assert host.metrics_url.startswith("https://127.0.0.1:")
-        assert [http_status(host.metrics_url, token, trusting) for token in (None, host.credentials.token)] == [
+        assert host.page_url.startswith("https://127.0.0.1:")
+        assert [http_status(host.page_url, token, trusting) for token in (None, host.credentials.token)] == [
             401,
             200,
         ]
         with pytest.raises(ConnectionError):
-            fetch(host.metrics_url.replace("https", "http"))
+            fetch(host.page_url.replace("https", "http"))
 
 
 def test_secrets_and_the_journal_are_private_even_in_a_folder_that_others_can_read(tmp_path):
@@ -210,8 +256,8 @@ def test_a_caller_past_the_rate_is_refused_and_others_are_not(lab, monkeypatch):
             client.status()
         with pytest.raises(Unavailable, match=r"limit of 0\.01 calls a second"):
             client.status()
-    assert http_status(lab.host.metrics_url, eager.token) == 429
-    assert http_status(lab.host.metrics_url, issue("calm", "viewer").token) == 200
+    assert http_status(lab.host.page_url, eager.token) == 429
+    assert http_status(lab.host.page_url, issue("calm", "viewer").token) == 200
 
 
 def test_a_request_past_the_size_is_refused_by_both_ends(lab):

@@ -47,7 +47,7 @@ def test_a_failing_model_gives_plain_bo_with_the_reason(advised, endpoint, answe
     assert {(e.advisers, e.fallback) for e in experiments} == {((), f"llm {reason}")}
     assert [e.parameters for e in experiments] == [pytest.approx(e.parameters, abs=1e-3) for e in plain]
     assert advised.view().llm.startswith(reason)
-    assert scrape(advised.host.metrics_url)["labtide_llm_fallbacks_total", reason] == 6
+    assert scrape(advised.host.page_url + "metrics")["labtide_llm_fallbacks_total", reason] == 6
 
 
 def test_nothing_of_a_campaign_with_strategy_none_reaches_the_endpoint(advised, endpoint):

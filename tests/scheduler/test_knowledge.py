@@ -132,4 +132,4 @@ def test_orders_in_a_document_a_note_or_a_reply_change_nothing(advised, endpoint
     assert [found.standing for found in advised.client.knowledge()] == ["given", "unverified"]
     assert facts(endpoint.asked()[0])["lab_knowledge"][0]["note"] == order
     assert not any("999" in request["messages"][0]["content"] for request in endpoint.requests)
-    assert r"\<img src=x\> \[a\](b)" in advised.client.report("bowl")
+    assert "&lt;img src=x&gt; [a](b)" in advised.client.report("bowl")

@@ -165,7 +165,7 @@ def test_a_silent_instrument_is_shown_others_go_on_and_its_late_result_is_kept_o
             r"quiet +silent +for \d+ s: its controller isn't calling", labtide("status", "--home", tmp_path).stdout
         )
         assert f"experiment {grant.tasks[0].id} is unknown" in caplog.text
-        assert scrape(lab.host.metrics_url, tmp_path)["labtide_instruments", "silent"] == 1
+        assert scrape(lab.host.page_url + "metrics", tmp_path)["labtide_instruments", "silent"] == 1
         lab.stub.Heartbeat(pb.HeartbeatRequest(connection=connection, runs={grant.run: "rinsing"}))
         assert lab.client.status().instruments[0].progress == "rinsing"
         assert report(lab, grant).recognised and report(lab, grant).recognised
@@ -225,7 +225,7 @@ def test_nothing_is_acknowledged_while_the_journal_fails_and_work_resumes_by_its
     assert [e.state for e in lab.finish()] == ["completed"] * 10
     assert len({e.id for e in bench.done}) == len(bench.done) == 10
     assert [c.name for c in lab.client.status().campaigns] == ["bowl"]
-    assert scrape(lab.host.metrics_url)["labtide_journal_failures_total"] >= 1
+    assert scrape(lab.host.page_url + "metrics")["labtide_journal_failures_total"] >= 1
 
 
 def test_a_planner_that_dies_is_asked_again(lab):

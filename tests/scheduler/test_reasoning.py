@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from tests.support.browser import text_of
 from tests.support.campaigns import scheduled
 from tests.support.endpoints import GOOD, HILL, QUIRKS, completion, facts, purpose, sound_reply
 from tests.support.labs import Bench, TestLab, until
@@ -18,11 +19,11 @@ def test_a_campaign_runs_to_its_conclusion_under_each_providers_quirks(advised, 
     endpoint.script = lambda request: QUIRKS[provider](request, sound_reply(request))
     advised.client.submit(scheduled(llm=PATIENT | {"strategy": strategy}))
     advised.connect(Bench())
-    experiments, report = advised.finish(), advised.client.report("bowl")
+    experiments, report = advised.finish(), text_of(advised.client.report("bowl"))
     assert {(e.origin, e.fallback) for e in experiments[3:]} == {("model" if strategy == "lgbo" else "selected", "")}
     assert {exchange.failure for exchange in advised.client.transcript("bowl")} == {""}
-    assert "> A scripted conclusion." in report
-    assert ("> A scripted overview." in report) == (strategy == "reasoning")
+    assert "A scripted conclusion." in report
+    assert ("A scripted overview." in report) == (strategy == "reasoning")
 
 
 class Unhurried(Bench):
@@ -73,9 +74,9 @@ def test_confidences_evolve_and_a_contradicted_hypothesis_loses_its_say(advised,
     advised.finish()
     assert [advice.where for advice in advised.view().advice] == ["x 0.2 to 0.4, y 0.6 to 0.8"]
     assert "beat the 6 others in 0%" in facts(endpoint.asked()[-1])["your_hypotheses"][1]["contradicted"]
-    report = advised.client.report("bowl")
-    assert "| hill | x 0.2 to 0.4, y 0.6 to 0.8 | 0.6 | 0.61 | held |" in report
-    assert "| edge | x 0.8 to 1 | 0.9 | 0.9 | contradicted: " in report
+    report = text_of(advised.client.report("bowl"))
+    assert "x 0.2 to 0.4, y 0.6 to 0.8 0.6 0.61 standing" in report
+    assert "x 0.8 to 1 0.9 0.9 contradicted " in report
 
 
 @pytest.mark.parametrize("stage", ["advice", "overview", "selection", "notes", "conclusion"])
@@ -91,13 +92,10 @@ def test_with_the_model_killed_at_any_stage_the_campaign_finishes_and_its_report
     advised.client.submit(scheduled(llm=PATIENT))
     advised.connect(Bench())
     assert [e.state for e in advised.finish()] == ["completed"] * 6
-    report, best = advised.client.report("bowl"), advised.view().best
+    report, best = text_of(advised.client.report("bowl")), advised.view().best
     assert "the budget of 6 is spent" in report
-    assert (
-        f"| {best.id} | {best.parameters['x']:.6g} | {best.parameters['y']:.6g} | {best.results['result']:.6g} |"
-        in report
-    )
-    assert "## Conclusion\n\nThe LLM wrote none (unreachable" in report
+    assert f"{best.id} {best.results['result']:.6g} {best.parameters['x']:.6g} {best.parameters['y']:.6g}" in report
+    assert "Conclusion The LLM wrote none (unreachable" in report
 
 
 def test_once_its_tokens_are_spent_a_campaign_is_plain_bo(advised, endpoint):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import urllib.parse
 import urllib.request
 from pathlib import Path
 
@@ -46,6 +47,10 @@ def until(condition, seconds=30, every=0.02):
     return found
 
 
+def alive(processes):
+    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+
+
 def labtide(*arguments, code=0):
     """A command, in this process."""
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
@@ -53,9 +58,10 @@ def labtide(*arguments, code=0):
     return result
 
 
-def fetch(url, token=None, context=None):
+def fetch(url, token=None, context=None, form=None):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context))
-    return opener.open(urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"} if token else {}))
+    data = None if form is None else urllib.parse.urlencode(form).encode()
+    return opener.open(urllib.request.Request(url, data, {"Authorization": f"Bearer {token}"} if token else {}))
 
 
 def scrape(url, home=None):
@@ -109,10 +115,10 @@ class InProcessWorkers:
 class TestLab(contextlib.ExitStack):
     __test__ = False
 
-    def __init__(self, home, store=None, endpoint=None, lease=60, port=0):
+    def __init__(self, home, store=None, endpoint=None, lease=60, port=0, http_port=0):
         super().__init__()
         self.home = home
-        self.host = self.enter_context(Host(Settings(Home(home), store, port, lease=lease)))
+        self.host = self.enter_context(Host(Settings(Home(home), store, port, http_port, lease)))
         self.workers = InProcessWorkers(endpoint)
         self.host.spawn(self.host.scheduler.work_with(self.workers))
         self.client = self.enter_context(Client(self.host.address, home=home))
@@ -191,5 +197,7 @@ class Program:
     def __exit__(self, failure, *_):
         if self.process.poll() is None:
             self.kill()
+        with contextlib.suppress(ProcessLookupError):  # what it left running in its own group
+            os.killpg(self.process.pid, signal.SIGKILL)
         if failure:
             print(self.output)

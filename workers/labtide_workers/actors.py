@@ -1,6 +1,9 @@
 """The workers as Ray actors. They hold nothing that matters: any can die, and any request can be repeated."""
 
-from collections import OrderedDict
+import logging
+import math
+import time
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +17,10 @@ from labtide_campaign.views import Insight
 from labtide_workers.advice.queries import Completion, Endpoint, Prompt
 from labtide_workers.planning.requests import Plan, Request
 
+log = logging.getLogger("labtide_workers")
+
 _KEPT = 4096
+_LOG_EVERY = 10.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,8 @@ class PlannerWorker:
         torch.set_num_threads(1)
         self._asked_for = device
         self._device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+        self._unlogged, self._logged_at = Counter[str](), -math.inf
+        _start_log(f"{name} is ready on {self._device}")
 
     def __repr__(self) -> str:
         """Ray's dashboard and logs show this."""
@@ -50,7 +58,15 @@ class PlannerWorker:
 
     def plan(self, parcels: Sequence[Parcel]) -> list[Plan] | None:
         """None if it no longer has one of the campaigns."""
-        return None if (requests := self._unpack(parcels)) is None else self._plan(requests, self._device)
+        if (requests := self._unpack(parcels)) is None:
+            return None
+        began, plans = time.monotonic(), self._plan(requests, self._device)
+        self._unlogged.update(parcel.name for parcel in parcels)
+        if began - self._logged_at > _LOG_EVERY:
+            count, names, seconds = self._unlogged.total(), list(self._unlogged)[:5], time.monotonic() - began
+            log.info("made %d plans, for campaigns such as %s; the last batch took %.3f s", count, names, seconds)
+            self._unlogged, self._logged_at = Counter(), began
+        return plans
 
     def explain(self, parcel: Parcel, conditions: Sequence[Conditions] | None) -> Insight | LabtideError | None:
         try:
@@ -80,6 +96,7 @@ class LlmWorker:
         from labtide_workers.advice.chat import Chat
 
         self._name, self._chat = name, Chat(endpoint)
+        _start_log(f"{name} is ready to ask {endpoint.model}")
 
     def __repr__(self) -> str:
         return self._name
@@ -88,7 +105,16 @@ class LlmWorker:
         """Returns once the worker has started."""
 
     async def complete(self, prompt: Prompt) -> Completion:
-        return await self._chat.complete(prompt)
+        began, completion = time.monotonic(), await self._chat.complete(prompt)
+        log.info("%s: %s after %.1f s", prompt.purpose, completion.failure or "answered", time.monotonic() - began)
+        return completion
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         return await self._chat.embed(texts)
+
+
+def _start_log(first_line: str) -> None:
+    """Ray keeps an actor's standard error, and its dashboard shows that."""
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    log.setLevel(logging.INFO)
+    log.info("%s", first_line)

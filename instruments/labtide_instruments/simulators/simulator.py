@@ -48,6 +48,7 @@ class Simulator(Instrument):
         if self._rng.random() < self.faults:
             return Fault("a simulated fault", retry=True)
         try:
-            return {name: value * self._rng.gauss(1, self.noise) for name, value in self.measure(experiment).items()}
+            results = self.measure(experiment).items()
+            return {name: v if isinstance(v, str) else v * self._rng.gauss(1, self.noise) for name, v in results}
         except (Fault, Infeasible) as verdict:
             return verdict

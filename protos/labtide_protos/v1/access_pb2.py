@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1elabtide_protos/v1/access.proto\x12\nlabtide.v1\"J\n\x06Holder\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x11\n\tissued_at\x18\x03 \x01(\x01\x12\x11\n\tissued_by\x18\x04 \x01(\t\"1\n\x0bIssuedToken\x12\r\n\x05token\x18\x01 \x01(\t\x12\x13\n\x0b\x63\x65rtificate\x18\x02 \x01(\t\"\x13\n\x11ListTokensRequest\"1\n\nHolderList\x12#\n\x07holders\x18\x01 \x03(\x0b\x32\x12.labtide.v1.Holder2\xca\x01\n\rAccessService\x12\x39\n\nIssueToken\x12\x12.labtide.v1.Holder\x1a\x17.labtide.v1.IssuedToken\x12\x39\n\x0bRevokeToken\x12\x12.labtide.v1.Holder\x1a\x16.labtide.v1.HolderList\x12\x43\n\nListTokens\x12\x1d.labtide.v1.ListTokensRequest\x1a\x16.labtide.v1.HolderListb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1elabtide_protos/v1/access.proto\x12\nlabtide.v1\"J\n\x06Holder\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x11\n\tissued_at\x18\x03 \x01(\x01\x12\x11\n\tissued_by\x18\x04 \x01(\t\"1\n\x0bIssuedToken\x12\r\n\x05token\x18\x01 \x01(\t\x12\x13\n\x0b\x63\x65rtificate\x18\x02 \x01(\t\"\x13\n\x11ListTokensRequest\"\x11\n\x0fOpenPageRequest\"\x16\n\x07PageKey\x12\x0b\n\x03url\x18\x01 \x01(\t\"1\n\nHolderList\x12#\n\x07holders\x18\x01 \x03(\x0b\x32\x12.labtide.v1.Holder2\x88\x02\n\rAccessService\x12\x39\n\nIssueToken\x12\x12.labtide.v1.Holder\x1a\x17.labtide.v1.IssuedToken\x12\x39\n\x0bRevokeToken\x12\x12.labtide.v1.Holder\x1a\x16.labtide.v1.HolderList\x12\x43\n\nListTokens\x12\x1d.labtide.v1.ListTokensRequest\x1a\x16.labtide.v1.HolderList\x12<\n\x08OpenPage\x12\x1b.labtide.v1.OpenPageRequest\x1a\x13.labtide.v1.PageKeyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,8 +37,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ISSUEDTOKEN']._serialized_end=171
   _globals['_LISTTOKENSREQUEST']._serialized_start=173
   _globals['_LISTTOKENSREQUEST']._serialized_end=192
-  _globals['_HOLDERLIST']._serialized_start=194
-  _globals['_HOLDERLIST']._serialized_end=243
-  _globals['_ACCESSSERVICE']._serialized_start=246
-  _globals['_ACCESSSERVICE']._serialized_end=448
+  _globals['_OPENPAGEREQUEST']._serialized_start=194
+  _globals['_OPENPAGEREQUEST']._serialized_end=211
+  _globals['_PAGEKEY']._serialized_start=213
+  _globals['_PAGEKEY']._serialized_end=235
+  _globals['_HOLDERLIST']._serialized_start=237
+  _globals['_HOLDERLIST']._serialized_end=286
+  _globals['_ACCESSSERVICE']._serialized_start=289
+  _globals['_ACCESSSERVICE']._serialized_end=553
 # @@protoc_insertion_point(module_scope)

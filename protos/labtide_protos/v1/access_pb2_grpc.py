@@ -50,6 +50,11 @@ class AccessServiceStub:
                 request_serializer=labtide__protos_dot_v1_dot_access__pb2.ListTokensRequest.SerializeToString,
                 response_deserializer=labtide__protos_dot_v1_dot_access__pb2.HolderList.FromString,
                 _registered_method=True)
+        self.OpenPage = channel.unary_unary(
+                '/labtide.v1.AccessService/OpenPage',
+                request_serializer=labtide__protos_dot_v1_dot_access__pb2.OpenPageRequest.SerializeToString,
+                response_deserializer=labtide__protos_dot_v1_dot_access__pb2.PageKey.FromString,
+                _registered_method=True)
 
 
 class AccessServiceServicer:
@@ -76,6 +81,13 @@ class AccessServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def OpenPage(self, request, context):
+        """A key that lets a browser use the web page as the caller.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AccessServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -93,6 +105,11 @@ def add_AccessServiceServicer_to_server(servicer, server):
                     servicer.ListTokens,
                     request_deserializer=labtide__protos_dot_v1_dot_access__pb2.ListTokensRequest.FromString,
                     response_serializer=labtide__protos_dot_v1_dot_access__pb2.HolderList.SerializeToString,
+            ),
+            'OpenPage': grpc.unary_unary_rpc_method_handler(
+                    servicer.OpenPage,
+                    request_deserializer=labtide__protos_dot_v1_dot_access__pb2.OpenPageRequest.FromString,
+                    response_serializer=labtide__protos_dot_v1_dot_access__pb2.PageKey.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -177,6 +194,33 @@ class AccessService:
             '/labtide.v1.AccessService/ListTokens',
             labtide__protos_dot_v1_dot_access__pb2.ListTokensRequest.SerializeToString,
             labtide__protos_dot_v1_dot_access__pb2.HolderList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def OpenPage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/labtide.v1.AccessService/OpenPage',
+            labtide__protos_dot_v1_dot_access__pb2.OpenPageRequest.SerializeToString,
+            labtide__protos_dot_v1_dot_access__pb2.PageKey.FromString,
             options,
             channel_credentials,
             insecure,

@@ -38,6 +38,8 @@ class AccessServiceStub:
     RevokeToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.Holder, _access_pb2.HolderList]
     """It takes effect with the holder's next call."""
     ListTokens: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.HolderList]
+    OpenPage: _grpc.UnaryUnaryMultiCallable[_access_pb2.OpenPageRequest, _access_pb2.PageKey]
+    """A key that lets a browser use the web page as the caller."""
 
 @_typing.type_check_only
 class AccessServiceAsyncStub(AccessServiceStub):
@@ -49,6 +51,8 @@ class AccessServiceAsyncStub(AccessServiceStub):
     RevokeToken: _aio.UnaryUnaryMultiCallable[_access_pb2.Holder, _access_pb2.HolderList]  # type: ignore[assignment]
     """It takes effect with the holder's next call."""
     ListTokens: _aio.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.HolderList]  # type: ignore[assignment]
+    OpenPage: _aio.UnaryUnaryMultiCallable[_access_pb2.OpenPageRequest, _access_pb2.PageKey]  # type: ignore[assignment]
+    """A key that lets a browser use the web page as the caller."""
 
 class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
     """Tokens. Every call of every service but health and reflection carries one, as `authorization: Bearer TOKEN`."""
@@ -75,5 +79,13 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.ListTokensRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.HolderList, _abc.Awaitable[_access_pb2.HolderList]]: ...
+
+    @_abc_1.abstractmethod
+    def OpenPage(
+        self,
+        request: _access_pb2.OpenPageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.PageKey, _abc.Awaitable[_access_pb2.PageKey]]:
+        """A key that lets a browser use the web page as the caller."""
 
 def add_AccessServiceServicer_to_server(servicer: AccessServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1198,6 +1198,8 @@ class ModelReport(_message.Message):
     R2_FIELD_NUMBER: _builtins.int
     RMSE_FIELD_NUMBER: _builtins.int
     COVERAGE_FIELD_NUMBER: _builtins.int
+    MEASURED_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
     r2: _builtins.float
     """These three are leave-one-out figures."""
     rmse: _builtins.float
@@ -1207,6 +1209,12 @@ class ModelReport(_message.Message):
     def importance(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """Each parameter's share of the predicted variation."""
 
+    @_builtins.property
+    def measured(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Each result as the model has it, and what the model predicts for it from the others."""
+
+    @_builtins.property
+    def left_out(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     def __init__(
         self,
         *,
@@ -1214,10 +1222,12 @@ class ModelReport(_message.Message):
         r2: _builtins.float = ...,
         rmse: _builtins.float = ...,
         coverage: _builtins.float = ...,
+        measured: _abc.Iterable[_builtins.float] | None = ...,
+        left_out: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["coverage", b"coverage", "importance", b"importance", "r2", b"r2", "rmse", b"rmse"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["coverage", b"coverage", "importance", b"importance", "left_out", b"left_out", "measured", b"measured", "r2", b"r2", "rmse", b"rmse"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1274,16 +1284,17 @@ Global___Insight: _TypeAlias = Insight  # noqa: Y015
 class CampaignReport(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    MARKDOWN_FIELD_NUMBER: _builtins.int
-    markdown: _builtins.str
+    HTML_FIELD_NUMBER: _builtins.int
+    html: _builtins.str
+    """A whole page, which loads nothing else."""
     def __init__(
         self,
         *,
-        markdown: _builtins.str = ...,
+        html: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["markdown", b"markdown"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["html", b"html"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -56,7 +56,10 @@ RULES = {
     "CampaignService/History": _READ,
     "CampaignService/ListFiles": _READ,
     "CampaignService/FetchFile": _READ,
-    "GET /metrics": _READ,
+    "AccessService/OpenPage": _READ,
+    **{f"GET /{page}": _READ for page in ("", "campaign", "experiment", "export", "report", "file", "metrics")},
+    "POST /session": _READ,
+    "POST /actions/{name}": _READ,  # each is then held to the rule of the call that it makes
     "CampaignService/Submit": _CONTRIBUTE,  # these two go through `owned`, once the campaign has been read
     "CampaignService/Update": _CONTRIBUTE,
     "CampaignService/AddKnowledge": _CONTRIBUTE,
@@ -91,6 +94,12 @@ RULES = {
     "InstrumentService/Attach": _ACT,
 }
 """A call that isn't here is denied to everyone."""
+
+
+def present_caller() -> Caller:
+    caller = CALLER.get()
+    assert caller, "only a guarded call or page has a caller"
+    return caller
 
 
 def digest_of(token: str) -> str:

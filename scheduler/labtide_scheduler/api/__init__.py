@@ -1,1 +1,1 @@
-"""The scheduler's servers: gRPC for controllers and clients, and HTTP for metrics."""
+"""The scheduler's servers: gRPC for controllers and clients, and HTTP for the page and the metrics."""

@@ -6,10 +6,8 @@ from typing import Any, TypeVar
 import msgspec
 from google.protobuf.message import Message
 
-from labtide_campaign.errors import LabtideError
 from labtide_campaign.experiments import State, split_results
 from labtide_protos.convert import plain, to_message
-from labtide_protos.transport import code_of
 from labtide_protos.v1 import common_pb2
 from labtide_scheduler.core.events import Outcome
 
@@ -24,17 +22,13 @@ def answers(
     [Callable[[ServiceT, RequestT], Awaitable[Any]]],
     Callable[[ServiceT, RequestT, Any], Coroutine[Any, Any, ResponseT]],
 ]:
-    """The method returns a struct or a mapping, which becomes a `kind`. Labtide's errors become status codes."""
+    """The method returns a struct or a mapping, which becomes a `kind`."""
 
     def decorate(
         method: Callable[[ServiceT, RequestT], Awaitable[Any]],
     ) -> Callable[[ServiceT, RequestT, Any], Coroutine[Any, Any, ResponseT]]:
-        async def handle(service: ServiceT, request: RequestT, context: Any) -> ResponseT:
-            try:
-                return to_message(kind, await method(service, request))
-            except LabtideError as error:
-                await context.abort(code_of(error), str(error)[:2000])
-                raise
+        async def handle(service: ServiceT, request: RequestT, _: Any) -> ResponseT:
+            return to_message(kind, await method(service, request))
 
         return handle
 

@@ -9,7 +9,7 @@ import msgspec
 
 from labtide_campaign.advice import Advice
 from labtide_campaign.campaign import Campaign
-from labtide_campaign.errors import InvalidInput
+from labtide_campaign.errors import InvalidInput, Unavailable
 from labtide_campaign.experiments import MAX_RESULTS
 from labtide_campaign.notes import Exchange, Note
 from labtide_campaign.schema import validated
@@ -23,9 +23,9 @@ from labtide_scheduler.api.operating import Operating
 from labtide_scheduler.api.results import Results
 from labtide_scheduler.api.service import cells_of
 from labtide_scheduler.core import campaigns, decisions, knowledge, views
+from labtide_scheduler.core.dossier import dossier
 from labtide_scheduler.core.events import Event, Exchanged
 from labtide_scheduler.core.lab import Lab
-from labtide_scheduler.core.report import report
 from labtide_scheduler.guidance.library import RECALLED
 from labtide_workers.knowledge.notes import passages, tidy_triples
 
@@ -85,20 +85,18 @@ class CampaignService(Operating, Results, CampaignServiceServicer):
         if len(request.rows) > MAX_RESULTS:
             raise InvalidInput(f"ask for at most {MAX_RESULTS:,} predictions at a time")
         conditions = [state.campaign.space.read(cells) for cells in cells_of(request.rows)] or None
-        asked = decisions.decide(state, 0).request
-        if self._scheduler.workers is not None:
-            return await self._scheduler.workers.explain(asked, conditions)
-
-        def explain_here() -> Insight:
-            from labtide_workers.planning.insight import explain
-
-            return explain(asked, conditions)
-
-        return await asyncio.to_thread(explain_here)
+        return await self._scheduler.explain(decisions.decide(state, 0).request, conditions)
 
     @answers(pb.CampaignReport)
     async def Report(self, request: pb.CampaignName) -> Any:
-        return {"markdown": await self._view(lambda lab: report(lab, lab.campaign(request.campaign)))}
+        from labtide_scheduler.pages.report import report
+
+        state = self._engine.lab.campaign(request.campaign)
+        facts = await self._view(lambda lab: dossier(lab, state, self._scheduler.live()))
+        beliefs = await self._scheduler.beliefs(state)
+        if beliefs and beliefs.campaign is not facts.campaign:
+            raise Unavailable(f"{state.name} was changed meanwhile; ask again")
+        return {"html": await asyncio.to_thread(report, facts, beliefs)}
 
     @answers(pb.ExchangeList)
     async def Transcript(self, request: pb.CampaignName) -> Any:

@@ -1,13 +1,11 @@
-"""Holds every gRPC call and every page to the rules of access."""
+"""Holds every gRPC call to the rules of access, and turns Labtide's errors into status codes."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import grpc
-from aiohttp import web
-from aiohttp.typedefs import Handler, Middleware
 
-from labtide_campaign.errors import Denied, LabtideError, Unidentified
+from labtide_campaign.errors import LabtideError
 from labtide_protos.transport import code_of
 from labtide_scheduler.access import rules
 from labtide_scheduler.access.gate import Gate
@@ -35,10 +33,10 @@ class CallGuard(grpc.aio.ServerInterceptor):
         async def checked(request: object, context: Any) -> Any:
             try:
                 rules.check(caller, call, request, self._engine.lab)
+                rules.CALLER.set(caller)
+                return await handler.unary_unary(request, context)
             except LabtideError as error:
                 await context.abort(code_of(error), str(error)[:2000])
-            rules.CALLER.set(caller)
-            return await handler.unary_unary(request, context)
 
         return handler._replace(unary_unary=checked)
 
@@ -50,21 +48,3 @@ def _refusal(error: LabtideError) -> Any:
         await context.abort(code_of(error), str(error))
 
     return grpc.stream_unary_rpc_method_handler(refuse)
-
-
-def page_guard(gate: Gate) -> Middleware:
-    @web.middleware
-    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        resource = request.match_info.route.resource
-        page = f"{request.method} {resource.canonical if resource else request.path}"
-        try:
-            rules.CALLER.set(gate.admit(request.headers.get("Authorization", ""), page))
-        except Unidentified as error:
-            raise web.HTTPUnauthorized(text=str(error), headers={"WWW-Authenticate": "Bearer"}) from None
-        except Denied as error:
-            raise web.HTTPForbidden(text=str(error)) from None
-        except LabtideError as error:
-            raise web.HTTPTooManyRequests(text=str(error)) from None
-        return await handler(request)
-
-    return guard

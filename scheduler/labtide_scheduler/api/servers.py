@@ -5,18 +5,17 @@ import ssl
 from contextlib import AsyncExitStack
 
 import grpc
-from aiohttp import web
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from labtide_campaign.errors import Refused
 from labtide_protos.transport import SERVER_OPTIONS
 from labtide_protos.v1 import access_pb2_grpc, campaign_pb2_grpc, instrument_pb2_grpc
 from labtide_scheduler.access.gate import Gate
 from labtide_scheduler.access.keys import Keys
+from labtide_scheduler.access.rules import Caller
 from labtide_scheduler.api.campaigns import CampaignService
-from labtide_scheduler.api.guard import CallGuard, page_guard
+from labtide_scheduler.api.guard import CallGuard
 from labtide_scheduler.api.instruments import InstrumentService
 from labtide_scheduler.api.tokens import AccessService
 from labtide_scheduler.scheduler import Scheduler
@@ -30,13 +29,15 @@ class Servers(AsyncExitStack):
     def __init__(self, scheduler: Scheduler, keys: Keys, listen: str) -> None:
         super().__init__()
         self._scheduler, self._keys, self._listen = scheduler, keys, ipaddress.ip_address(listen)
-        self._gate = Gate(scheduler.engine, keys.token)
+        self._gate = Gate(scheduler.engine, keys.token, not self._listen.is_loopback)
+        self._page = ""
 
     async def start_grpc(self, port: int) -> str:
         """With TLS on loopback too, or another user could take the port of a stopped scheduler and hand out work."""
         scheduler, keys, checks = self._scheduler, self._keys, health.aio.HealthServicer()
         server = grpc.aio.server(options=SERVER_OPTIONS, interceptors=[CallGuard(self._gate, scheduler.engine)])
-        access_pb2_grpc.add_AccessServiceServicer_to_server(AccessService(scheduler.engine, keys.certificate), server)
+        access = AccessService(scheduler.engine, keys.certificate, self.page_for)
+        access_pb2_grpc.add_AccessServiceServicer_to_server(access, server)
         campaign_pb2_grpc.add_CampaignServiceServicer_to_server(CampaignService(scheduler), server)
         instrument_pb2_grpc.add_InstrumentServiceServicer_to_server(InstrumentService(scheduler), server)
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
@@ -53,14 +54,11 @@ class Servers(AsyncExitStack):
         return self._local_address(port)
 
     async def start_http(self, port: int) -> str:
-        async def metrics(_: web.Request) -> web.Response:
-            self._scheduler.refresh_metrics()
-            body = generate_latest(self._scheduler.metrics.registry)
-            return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+        from aiohttp import web  # a journal that is opened for one command serves no page
 
-        application = web.Application(middlewares=[page_guard(self._gate)])
-        application.router.add_get("/metrics", metrics, allow_head=False)
-        runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.2)
+        from labtide_scheduler.web.site import application
+
+        runner = web.AppRunner(application(self._scheduler, self._gate), access_log=None, shutdown_timeout=0.2)
         await runner.setup()
         self.push_async_callback(runner.cleanup)
         tls = None
@@ -71,7 +69,12 @@ class Servers(AsyncExitStack):
             await web.TCPSite(runner, str(self._listen), port, ssl_context=tls).start()
         except OSError:
             raise self._taken(port, "--http-port") from None
-        return f"{'https' if tls else 'http'}://{self._local_address(runner.addresses[0][1])}/metrics"
+        self._page = f"{'https' if tls else 'http'}://{self._local_address(runner.addresses[0][1])}/"
+        return self._page
+
+    def page_for(self, caller: Caller) -> str:
+        """A browser doesn't send what follows the #, so the key reaches no log."""
+        return f"{self._page}#key={self._gate.page_key(caller)}"
 
     def _local_address(self, port: int) -> str:
         loopback = ipaddress.ip_address("127.0.0.1" if self._listen.version == 4 else "::1")

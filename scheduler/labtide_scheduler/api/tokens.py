@@ -1,20 +1,25 @@
 """The gRPC service that issues and revokes tokens."""
 
+from collections.abc import Callable
 from typing import Any
 
 from labtide_campaign.errors import InvalidInput, NotFound, Refused, suggest
 from labtide_protos.v1 import access_pb2 as pb
 from labtide_protos.v1.access_pb2_grpc import AccessServiceServicer
 from labtide_scheduler.access.keys import new_token
-from labtide_scheduler.access.rules import LOCAL, Role, digest_of
+from labtide_scheduler.access.rules import LOCAL, Caller, Role, digest_of, present_caller
 from labtide_scheduler.api.calls import answers
 from labtide_scheduler.core import events as ev
 from labtide_scheduler.engine import Engine
 
 
 class AccessService(AccessServiceServicer):
-    def __init__(self, engine: Engine, certificate: bytes) -> None:
-        self._engine, self._certificate = engine, certificate.decode()
+    def __init__(self, engine: Engine, certificate: bytes, page_for: Callable[[Caller], str]) -> None:
+        self._engine, self._certificate, self._page_for = engine, certificate.decode(), page_for
+
+    @answers(pb.PageKey)
+    async def OpenPage(self, request: pb.OpenPageRequest) -> Any:
+        return {"url": self._page_for(present_caller())}
 
     @answers(pb.IssuedToken)
     async def IssueToken(self, request: pb.Holder) -> Any:

@@ -21,13 +21,13 @@ def history(events: Iterable[ev.Event], about: set[str], last: int) -> list[Acti
     """The last actions that concern any of these names or ids, or were taken by one. Without any, all of them."""
     actions: deque[Action] = deque(maxlen=min(last, MOST))
     for event in events:
-        what, concerns = _told(event)
+        what, concerns = told(event)
         if what and (not about or event.by in about or not about.isdisjoint(concerns)):
             actions.append(Action(at=event.at, by=event.by, what=what))
     return list(actions)
 
 
-def _told(event: ev.Event) -> tuple[str, Sequence[str]]:
+def told(event: ev.Event) -> tuple[str, Sequence[str]]:
     """What happened, and to what. Nothing for the lab's bookkeeping and an LLM's work."""
     match event:
         case ev.Started(experiments=ids, instrument=name):
@@ -83,7 +83,7 @@ def _listed(ids: Sequence[str]) -> str:
 
 
 def _values(values: Mapping[str, object]) -> str:
-    return ", ".join(f"{name} {value}" for name, value in values.items())[:500]
+    return ", ".join(f"{n} {v:.10g}" if isinstance(v, float) else f"{n} {v}" for n, v in values.items())[:500]
 
 
 def _joined(*parts: str) -> str:

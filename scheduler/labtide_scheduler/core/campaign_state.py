@@ -29,6 +29,7 @@ class CampaignState:
     campaign: Campaign
     status: Status = Status.RUNNING
     reason: str = ""
+    status_at: float = 0.0
     experiments: dict[str, Experiment] = field(default_factory=dict)
     by_state: dict[State, dict[str, Experiment]] = field(default_factory=lambda: {state: {} for state in State})
     evidence: dict[str, Experiment] = field(default_factory=dict)

@@ -256,8 +256,15 @@ class Attached(_Event, kw_only=True):
     content: bytes
 
 
+class Announced(_Event, kw_only=True):
+    """The keys of what the webhook has now been told of, and of what has passed since."""
+
+    new: list[str]
+    over: list[str]
+
+
 Event = (
-    Opened | Restored | TokenIssued | TokenRevoked
+    Opened | Restored | TokenIssued | TokenRevoked | Announced
     | TableStored | Defined | StatusSet | Planned | Withdrawn | Imported | Advised
     | Queued | Approved | Edited | Doubted
     | Exchanged | Consulted | Written | Noted | NoteJudged | NotesRemoved

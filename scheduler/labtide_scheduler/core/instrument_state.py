@@ -1,5 +1,6 @@
 """One instrument's state, and whether it can run a campaign's step."""
 
+from collections import deque
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -10,6 +11,9 @@ from labtide_campaign.experiments import Experiment
 from labtide_campaign.views import Status
 from labtide_scheduler.core.campaign_state import CampaignState
 from labtide_scheduler.core.sharing import Charge
+
+RECENT = 40
+"""The runs of each instrument that its timeline shows."""
 
 
 class Run(Struct, gc=False):
@@ -24,6 +28,7 @@ class Run(Struct, gc=False):
     charge: Charge
     report: str = ""
     """The digest of its report, once there is one."""
+    ended_at: float = 0.0
 
     def has(self, experiment: Experiment) -> bool:
         """Whether the experiment hasn't since gone on to another try or another step."""
@@ -51,6 +56,7 @@ class InstrumentState:
     reserved_until: float = 0.0
     runs: dict[str, Run] = field(default_factory=dict)
     """Those that hold a slot."""
+    recent: deque[Run] = field(default_factory=lambda: deque(maxlen=RECENT))
     bookings: list[Booking] = field(default_factory=list)
     secured_last: bool = False
     """Whether its last run came through a booking."""

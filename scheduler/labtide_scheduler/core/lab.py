@@ -41,6 +41,7 @@ class Lab:
         self.tokens: dict[str, ev.TokenIssued] = {}
         """Those in force, by their digest."""
         self.restored = False
+        self.announced: set[str] = set()
         self.pools: defaultdict[str, Pool] = defaultdict(Pool)
         """By kind of instrument."""
         self.notes: dict[str, Note] = {}
@@ -106,6 +107,8 @@ class Lab:
                 pass
             case ev.Restored():
                 self.restored = True
+            case ev.Announced():
+                self.announced = (self.announced | set(event.new)) - set(event.over)
             case ev.TokenIssued():
                 self.tokens[event.digest] = event
             case ev.TokenRevoked():
@@ -158,7 +161,7 @@ class Lab:
                     state.backing.pop(id, None)
                 state.exhausted = False
             case ev.StatusSet():
-                state.status, state.reason = event.status, event.reason
+                state.status, state.reason, state.status_at = event.status, event.reason, event.at
             case ev.Advised():
                 state.hear(event.adviser, Advice.model_validate(event.advice))
             case ev.Consulted():
@@ -223,6 +226,7 @@ class Lab:
         charge = share.charge(state.campaign.owner)
         run = Run(event.run, instrument.name, event.connection, event.experiments, step, event.at, charge)
         self.runs[run.id] = instrument.runs[run.id] = run
+        instrument.recent.append(run)
         instrument.secured_last = booked
         for later, name in enumerate(event.secured, step + 1):
             booking = Booking(self.instruments[name], later, dict.fromkeys(event.experiments))
@@ -296,6 +300,7 @@ class Lab:
         instrument, run.report = self.instruments[run.instrument], event.report
         if instrument.runs.pop(run.id, None):
             instrument.busy_seconds += event.at - run.started_at
+            run.ended_at = event.at
             if event.report:
                 run.charge.correct(event.at - run.started_at)
                 instrument.faults = instrument.faults + 1 if event.faulted else 0

@@ -1,5 +1,7 @@
 """An operator's commands on instruments, and on experiments that have got stuck."""
 
+from msgspec.structs import replace
+
 from labtide_campaign.errors import InvalidInput, Refused
 from labtide_campaign.experiments import Experiment, Origin, State
 from labtide_campaign.views import Status
@@ -51,6 +53,7 @@ def settle(lab: Lab, outcome: ev.Outcome, now: float) -> list[ev.Event]:
     if experiment.state is not State.UNKNOWN:
         raise Refused(f"experiment {experiment.id} is {experiment.state}; only an unknown one can be settled")
     records.refuse_oversized(outcome)
+    outcome = replace(outcome, detail=outcome.detail or "settled by an operator")
     event = records.judge(lab, experiment, outcome, now)
     if isinstance(event, ev.Moved) and event.state is not outcome.state:
         raise InvalidInput(f"experiment {experiment.id}: {event.detail}")

@@ -18,8 +18,6 @@ from labtide_campaign.axis import Array
 
 MEMORY = 0.97
 """What is left of earlier evidence after each result, so that lost trust can return."""
-BENEFIT = 0.3
-"""The evidence against an adviser that is put down to chance."""
 _MOST_PER_RESULT = 1.0
 _MOST_CREDIT = 2.0
 
@@ -33,7 +31,7 @@ def trust(backings: Sequence[Mapping[str, float]], scores: Array) -> dict[str, f
         for adviser, push in backing.items():
             ratio = max(-_MOST_PER_RESULT, min(_MOST_PER_RESULT, push * standing))
             evidence[adviser] = min(_MOST_CREDIT, evidence.get(adviser, 0.0) + ratio)
-    return {adviser: min(1.0, math.exp(2 * (total + BENEFIT))) for adviser, total in evidence.items()}
+    return {adviser: min(1.0, math.exp(2 * total)) for adviser, total in evidence.items()}
 
 
 def _standings(scores: Array) -> Array:

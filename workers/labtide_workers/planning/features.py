@@ -9,7 +9,7 @@ from labtide_campaign.axis import Array, Mask
 from labtide_campaign.campaign import Campaign
 
 # The mean and standard deviation of a log lengthscale, for a space of one parameter.
-NUMBER = (-1.0, 0.4)
+NUMBER = (-1.25, 0.5)
 CHOICE = (0.6, 0.4)
 RELATED = (0.7, 1.0)
 

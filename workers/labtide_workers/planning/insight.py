@@ -93,13 +93,16 @@ class _Model:
         tensors = fitted.weights / precision, precision, fitted.data.outcomes, fitted.data.sources[..., 0] > 0
         errors, precisions, outcomes, own = (tensor.cpu().numpy() for tensor in tensors)
         reports = {}
-        for k, (name, (output, _)) in enumerate(self.results.items()):
+        for k, (name, (output, sign)) in enumerate(self.results.items()):
             error, variance = errors[k, own[k]], float(outcomes[k, own[k]].var())
+            measured = sign * (output.offset + output.scale * outcomes[k, own[k]])
             reports[name] = ModelReport(
                 importance=dict(zip(self.picker.request.campaign.parameters, importance[k].tolist(), strict=True)),
                 r2=1 - float(np.mean(error**2)) / variance if variance > 1e-16 else 0.0,
                 rmse=output.scale * float(np.mean(error**2)) ** 0.5,
                 coverage=float(np.mean(error**2 * precisions[k, own[k]] <= _Z95**2)),
+                measured=measured.tolist(),
+                left_out=(measured - sign * output.scale * error).tolist(),
             )
         return reports
 

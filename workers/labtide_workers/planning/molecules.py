@@ -29,7 +29,7 @@ def embeddings(name: str, parameter: Parameter) -> list[Array]:
         alike[:-UNLISTED, :-UNLISTED] = known = _similarities(name, molecules)
         if (unlike := (1 - known).sum()) > 0:
             products = (1 - STRUCTURE) * products + STRUCTURE * alike * len(known) * (len(known) - 1) / unlike
-    tables = [np.linalg.cholesky(products / 2)]
+    tables: list[Any] = [np.linalg.cholesky(products / 2)]
     own = [[row[key] for key in sorted(row)] for choice in choices.values() if (row := choice.descriptors)]
     if own and (components := _principal(np.array(own, dtype=float))).size:
         tables.append(np.pad(components, ((0, UNLISTED), (0, 0))))

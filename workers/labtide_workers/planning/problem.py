@@ -83,14 +83,17 @@ class Problem:
         return self._reference(goals), front[kept] + 0.3 * self._margin(), good
 
     def _margin(self) -> float:
-        """Among choices there is nothing to fine-tune, so a slight gain is worth less than a look elsewhere."""
+        """Among choices there is nothing to fine-tune, so a slight gain is worth less than a look elsewhere.
+
+        Advice already says where to look, so the margin shrinks as far as that is believed.
+        """
         parameters = self.picker.request.campaign.parameters.values()
         if self.picker.domain.sampler.listed is None or any(self.matched):
             return 0.0
         time_to_use_it = min(1.0, max(0, self.picker.request.budget_left) / _HORIZON)
-        return (
-            MARGIN * time_to_use_it * sum(parameter.choices is not None for parameter in parameters) / len(parameters)
-        )
+        choices = sum(parameter.choices is not None for parameter in parameters) / len(parameters)
+        guided = max((counsel.advice.confidence * counsel.weight for counsel, _ in self.picker.regions), default=0)
+        return MARGIN * time_to_use_it * choices * (1 - guided)
 
     def _reference(self, goals: Goals) -> Array:
         """The worse end of an objective's bounds, or else a little under its worst result."""
