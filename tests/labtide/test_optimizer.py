@@ -233,8 +233,8 @@ def test_a_labelled_list_of_100_000_candidates():
 
 
 def test_a_related_campaign_helps_and_an_unrelated_one_does_little_harm():
-    def wavy(p, shift=0.0):
-        return math.sin(9 * p["x"] + shift) * math.cos(7 * p["y"]) + p["x"]
+    def wavy(p, shift=0.0):  # its middle, where a campaign without results begins, is neither good nor bad
+        return math.sin(9 * p["x"] + shift) * math.cos(9 * p["y"]) + p["x"]
 
     rng = np.random.default_rng(0)
     points = [{"x": x, "y": y} for x, y in rng.random((60, 2)).tolist()]

@@ -60,3 +60,12 @@ def test_any_numbers_can_be_plotted(values):
     (plot := Plot(scale, scale)).dots(list(zip(values, values, strict=True)))
     assert "nan" not in plot.done("").replace("dominant", "")
     assert len(scale.ticks()) < 10
+
+
+def test_early_results_are_predicted_truly_after_a_campaign_has_closed_in_on_its_best():
+    optimizer = warmed(40)
+    worst = min(optimizer.experiments, key=lambda e: e.results["result"])
+    assert optimizer.predict([worst.parameters])[0].results["result"].mean == pytest.approx(
+        worst.results["result"], rel=0.1
+    )
+    assert min(optimizer.explain()["result"].measured) == pytest.approx(worst.results["result"])

@@ -47,7 +47,8 @@ class Receiver(ThreadingHTTPServer):
         return hook
 
     def kinds(self):
-        return sorted(event["kind"] for message in self.messages for event in message["events"])
+        events = (event for message in self.messages for event in message["events"])
+        return sorted(event["kind"] for event in events if event["instrument"] != "bench")
 
 
 @pytest.fixture
@@ -111,8 +112,7 @@ def test_the_webhook_hears_each_need_and_each_finish_once_even_across_a_restart(
         lab.host.call(hook.announce())
     assert "&lt;!channel&gt; @\u200ball [here]\u200b(there)" in "".join(m["text"] for m in receiver.messages)
     with TestLab(tmp_path / "lab", lease=0.5) as lab:
-        lab.connect(Bench())
-        hook = receiver.listen_to(lab)
+        receiver.listen_to(lab)
         time.sleep(0.6)
         lab.client.release("lost")
         until(lambda: "silent" in receiver.kinds())

@@ -18,6 +18,8 @@ from labtide_campaign.axis import Array
 
 MEMORY = 0.97
 """What is left of earlier evidence after each result, so that lost trust can return."""
+_GOODWILL = 0.5
+"""What evidence fades towards."""
 _MOST_PER_RESULT = 1.0
 _MOST_CREDIT = 2.0
 
@@ -27,7 +29,7 @@ def trust(backings: Sequence[Mapping[str, float]], scores: Array) -> dict[str, f
     evidence: dict[str, float] = {}
     for backing, standing in zip(backings, _standings(scores).tolist(), strict=True):
         for adviser in evidence:
-            evidence[adviser] *= MEMORY
+            evidence[adviser] = MEMORY * evidence[adviser] + (1 - MEMORY) * _GOODWILL
         for adviser, push in backing.items():
             ratio = max(-_MOST_PER_RESULT, min(_MOST_PER_RESULT, push * standing))
             evidence[adviser] = min(_MOST_CREDIT, evidence.get(adviser, 0.0) + ratio)

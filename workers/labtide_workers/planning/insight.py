@@ -37,14 +37,14 @@ class _Model:
         """With the sign that turns an output back into the result."""
         for k, (name, objective) in enumerate(goals.objectives.items()):
             self.results[name] = (
-                objective_output(objective, values[:, k], errors[k], own),
+                objective_output(objective, values[:, k], errors[k], own, faithful=True),
                 -1 if objective.goal == "minimize" else 1,
             )
         for name in goals.measurements:
             column = values[:, goals.names.index(name)]
             if not np.isnan(column[:own]).all():
                 middle = float(np.nanmedian(column[:own]))
-                self.results[name] = Output.of(column, own, np.full(own, np.nan), pivot=middle), 1
+                self.results[name] = Output.of(column, own, np.full(own, np.nan), pivot=middle, faithful=True), 1
         outputs = [*(output for output, _ in self.results.values()), *limit_outputs(goals, values, request.evidence)]
         self.batch = Batch([Problem(self.picker, points, outputs, len(goals.objectives))], device)
         self.posterior = Posterior.of(self.batch.fitted)

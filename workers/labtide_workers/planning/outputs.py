@@ -12,6 +12,12 @@ from labtide_workers.planning.requests import Evidence
 
 FENCE = 4.0
 """Values further than this many widths from the ones that matter are modelled as if they lay at that distance."""
+_WILD = 100.0
+"""A *faithful* model, which people are shown, counts every value as mattering up to a gap of this many widths.
+
+Once a campaign has closed in on its best, the planner's fence also draws in its early results. That sharpens the
+search, but would make predictions far from the best too good.
+"""
 
 
 @dataclass(frozen=True)
@@ -28,10 +34,19 @@ class Output:
     matched: bool = False
 
     @classmethod
-    def of(cls, quantity: Array, own: int, errors: Array, *, pivot: float | None = None, matched: bool = False) -> Self:
+    def of(
+        cls,
+        quantity: Array,
+        own: int,
+        errors: Array,
+        *,
+        pivot: float | None = None,
+        matched: bool = False,
+        faithful: bool = False,
+    ) -> Self:
         """`pivot` is a target or a limit, which becomes 0. Without one, the best value is what matters."""
-        mine, centre, spread = _fenced(quantity[:own], pivot)
-        theirs, their_centre, their_spread = _fenced(quantity[own:], pivot)
+        mine, centre, spread = _fenced(quantity[:own], pivot, faithful)
+        theirs, their_centre, their_spread = _fenced(quantity[own:], pivot, faithful)
         offset = centre if pivot is None else pivot
         scale = spread or their_spread or abs(centre - offset) or abs(centre) or 1.0
         outcomes = [
@@ -44,7 +59,7 @@ class Output:
         )
 
 
-def _fenced(values: Array, pivot: float | None) -> tuple[Array, float, float]:
+def _fenced(values: Array, pivot: float | None, faithful: bool) -> tuple[Array, float, float]:
     """The fenced values, with their mean and standard deviation."""
     known = np.sort(values[~np.isnan(values)]) if len(values) else values
     if not (count := len(known)):
@@ -54,7 +69,11 @@ def _fenced(values: Array, pivot: float | None) -> tuple[Array, float, float]:
     if pivot is not None:
         low, high = min(low, pivot), max(high, pivot)
     if high - low > 1e-8 * max(abs(low), abs(high)):
-        fence = low - FENCE * (high - low), high + FENCE * (high - low)
+        for value in [*known[:quarter][::-1].tolist(), *known[count - quarter :].tolist()] if faithful else ():
+            if max(low - value, value - high) <= _WILD * (high - low):
+                low, high = min(low, value), max(high, value)
+        room = (0.25 if faithful else FENCE) * (high - low)  # beside values that all count, a cliff would make ripples
+        fence = low - room, high + room
         values, known = values.clip(*fence), known.clip(*fence)
     size = float(max(-known[0], known[-1])) or 1.0  # squares of the values themselves could overflow
     relative = known / size
@@ -63,10 +82,10 @@ def _fenced(values: Array, pivot: float | None) -> tuple[Array, float, float]:
     return values, centre * size, spread * size if spread > 1e-8 else 0.0
 
 
-def objective_output(objective: Objective, column: Array, errors: Array, own: int) -> Output:
+def objective_output(objective: Objective, column: Array, errors: Array, own: int, faithful: bool = False) -> Output:
     if objective.value is not None:
-        return Output.of(column, own, errors, pivot=objective.value, matched=True)
-    return Output.of(objective.merit(column), own, errors)
+        return Output.of(column, own, errors, pivot=objective.value, matched=True, faithful=faithful)
+    return Output.of(objective.merit(column), own, errors, faithful=faithful)
 
 
 def standard_errors(goals: Goals, values: Array) -> list[Array]:
