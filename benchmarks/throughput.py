@@ -12,7 +12,9 @@ import os
 import random
 import statistics
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +28,7 @@ from labtide_instruments import Agent
 from labtide_instruments.simulators import Synthetic
 from labtide_instruments.simulators.functions import hartmann
 from tests.support.endpoints import ScriptedEndpoint
-from tests.support.labs import Program, free_port, scrape, until
+from tests.support.labs import Program, fetch, free_port, scrape, until
 
 CAMPAIGNS, INSTRUMENTS, EARLIER = 1000, 100, 22
 NAMES = [f"x{n}" for n in range(1, 7)]
@@ -179,12 +181,30 @@ def half(options):
     with Lab(options) as lab:
         lab.submit(map(campaign, range(CAMPAIGNS)))
         lab.connect(INSTRUMENTS / options.rate)
-        (began, _), (ended, _) = lab.after(3 * CAMPAIGNS), lab.after(options.rounds * CAMPAIGNS)
+        (began, _), stop = lab.after(3 * CAMPAIGNS), threading.Event()
+        with ThreadPoolExecutor() as pool:
+            paths = ["", "", "", "campaign?name=c1", "metrics"] * options.look
+            readers = [pool.submit(_read, lab.client.page(), path, stop) for path in paths]
+            ended, _ = lab.after(options.rounds * CAMPAIGNS)
+            stop.set()
         idle, _ = lab.gaps(began)
+    for path in dict.fromkeys(paths):
+        seconds = [s for own, reader in zip(paths, readers, strict=True) if own == path for s in reader.result()]
+        print(f"/{path}: median {1000 * np.median(seconds):.0f} ms, longest {1000 * max(seconds):.0f} ms")
     median, p99 = 1000 * np.quantile(idle, [0.5, 0.99])
     print(
         f"At {len(idle) / (ended - began):.0f} a second, result to next run: median {median:.0f} ms, p99 {p99:.0f} ms"
     )
+
+
+def _read(link, path, stop):
+    """As an open page does. Returns the seconds that each answer took."""
+    (url, _, key), seconds = link.partition("#key="), []
+    while not stop.wait(random.uniform(1.5, 2.5)):
+        began = time.perf_counter()
+        fetch(url + path, key).read()
+        seconds.append(time.perf_counter() - began)
+    return seconds
 
 
 def busy(options):
@@ -224,6 +244,7 @@ def main():
     parser.add_argument("--history", type=int, default=0, help="experiments of finished campaigns to store first")
     parser.add_argument("--rate", type=float, default=100, help="experiments a second, for `half`")
     parser.add_argument("--rounds", type=int, default=13, help="experiments for each campaign; in `busy`, instrument")
+    parser.add_argument("--look", action="store_true", help="in `half`: with four pages open, and /metrics read")
     parser.add_argument("--planners", type=int)
     parser.add_argument("--store", help="an empty Redis database")
     parser.add_argument("--folder", help="on the disk to measure")

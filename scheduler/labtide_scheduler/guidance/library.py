@@ -5,14 +5,16 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from labtide_campaign.notes import Note
 from labtide_scheduler.core import knowledge
 from labtide_scheduler.core.campaign_state import CampaignState
 from labtide_scheduler.engine import Engine
-from labtide_workers.knowledge.embedder import embed
-from labtide_workers.knowledge.index import NoteIndex
+
+if TYPE_CHECKING:
+    from labtide_workers.knowledge.index import NoteIndex
 
 log = logging.getLogger("labtide")
 
@@ -24,6 +26,8 @@ _RETRY_SECONDS = 300.0
 
 
 async def embed_locally(texts: Sequence[str]) -> list[list[float]]:
+    from labtide_workers.knowledge.embedder import embed
+
     return await asyncio.to_thread(embed, texts)
 
 
@@ -38,14 +42,22 @@ class Library:
         if self._embedding is not None:
             self._embedding.cancel()
         self._embed, self._embedding = embedder, None
-        self._index = NoteIndex()
+        vars(self).pop("_index", None)
         self._seen: object = None
         self._missing: list[Note] = []
         self._retry_at = 0.0
 
+    @cached_property
+    def _index(self) -> "NoteIndex":
+        from labtide_workers.knowledge.index import NoteIndex  # NetworkX is slow to import, and many labs have no notes
+
+        return NoteIndex()
+
     async def search(self, query: str, count: int, seconds: float | None = None) -> list[Note]:
         """Without embeddings, or if they take longer than `seconds`, the graph alone answers."""
         lab, vector = self._engine.lab, None
+        if not lab.notes:
+            return []
         if self._seen != (lab, lab.knowledge_revision):
             self._seen, self._missing = (lab, lab.knowledge_revision), self._index.hold(knowledge.retrievable(lab))
         if self._index.notes and time.monotonic() >= self._retry_at:

@@ -10,13 +10,12 @@ from labtide_campaign.axis import Array
 from labtide_campaign.goals import Goals, Objective
 from labtide_workers.planning.requests import Evidence
 
-FENCE = 4.0
-"""Values further than this many widths from the ones that matter are modelled as if they lay at that distance."""
 _WILD = 100.0
-"""A *faithful* model, which people are shown, counts every value as mattering up to a gap of this many widths.
+"""A value beyond a gap of this many times the spread of the rest is modelled as just outside the rest."""
+FENCE = 4.0
+"""The planner draws values in to this many widths from the ones that matter, which sharpens its search near the best.
 
-Once a campaign has closed in on its best, the planner's fence also draws in its early results. That sharpens the
-search, but would make predictions far from the best too good.
+That would make predictions far from the best too good, so the *faithful* model that people are shown doesn't.
 """
 
 
@@ -69,17 +68,25 @@ def _fenced(values: Array, pivot: float | None, faithful: bool) -> tuple[Array, 
     if pivot is not None:
         low, high = min(low, pivot), max(high, pivot)
     if high - low > 1e-8 * max(abs(low), abs(high)):
-        for value in [*known[:quarter][::-1].tolist(), *known[count - quarter :].tolist()] if faithful else ():
-            if max(low - value, value - high) <= _WILD * (high - low):
-                low, high = min(low, value), max(high, value)
-        room = (0.25 if faithful else FENCE) * (high - low)  # beside values that all count, a cliff would make ripples
-        fence = low - room, high + room
+        fence = _short_of_the_wild(known, low, high)
+        if not faithful:
+            fence = max(fence[0], low - FENCE * (high - low)), min(fence[1], high + FENCE * (high - low))
         values, known = values.clip(*fence), known.clip(*fence)
     size = float(max(-known[0], known[-1])) or 1.0  # squares of the values themselves could overflow
     relative = known / size
     centre = float(relative.sum()) / count
     spread = (float(np.square(relative - centre).sum()) / max(1, count - 1)) ** 0.5
     return values, centre * size, spread * size if spread > 1e-8 else 0.0
+
+
+def _short_of_the_wild(known: Array, low: float, high: float) -> tuple[float, float]:
+    """`known` is sorted, and what lies from `low` to `high` is sound. More room would make a cliff, and ripples."""
+    if max(low - known[0], known[-1] - high) <= _WILD * (high - low):
+        return -np.inf, np.inf
+    for value in [*known[known < low][::-1].tolist(), *known[known > high].tolist()]:
+        if max(low - value, value - high) <= _WILD * (high - low):
+            low, high = min(low, value), max(high, value)
+    return low - (high - low) / 4, high + (high - low) / 4
 
 
 def objective_output(objective: Objective, column: Array, errors: Array, own: int, faithful: bool = False) -> Output:
