@@ -13,7 +13,7 @@ from labtide_campaign.campaign import Campaign
 from labtide_campaign.errors import InvalidInput, LabtideError, NotFound
 from labtide_campaign.experiments import Experiment, State, split_results
 from labtide_campaign.export import as_rows, write_export
-from labtide_campaign.files import write_whole
+from labtide_campaign.files import check_suffix, write_whole
 from labtide_campaign.schema import validated
 from labtide_campaign.sheets import result_rows
 from labtide_campaign.views import ModelReport, Prediction, Verdict
@@ -154,6 +154,7 @@ class Optimizer:
         """Writes the campaign as one HTML file."""
         from labtide_scheduler.pages.report import report
 
+        check_suffix(Path(path), ".html", ".htm")
         write_whole(Path(path), report(*self._shown()).encode())
 
     def _repr_html_(self) -> str:

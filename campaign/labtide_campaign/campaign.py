@@ -33,6 +33,7 @@ MAX_VALUES = 2_000_000
 """The steps, levels and choices of all parameters together."""
 MAX_CELLS = 10_000_000
 """In one table."""
+_NEEDED = {"instrument": f"give its kind, or {PERSON} for worksheets", "budget": "give the number of experiments"}
 
 
 def _table(data: Any, info: ValidationInfo) -> Table | None:
@@ -211,7 +212,7 @@ class Campaign(Section):
 
     def check_schedulable(self) -> None:
         for key in self.lacking:
-            raise InvalidInput(f"{self.name}: {key}: is required on a scheduler")
+            raise InvalidInput(f"{self.name}: {key}: is required on a scheduler; {_NEEDED[key]}")
 
     def inputs(self, step: int) -> list[str]:
         """The parameters that a step's instrument is given."""

@@ -52,3 +52,9 @@ def write_whole(path: Path, content: bytes) -> None:
 def file_name(name: str, suffix: str) -> str:
     """One that any system allows, for a campaign's name."""
     return (re.sub(r"[^\w-]+", "-", name).strip("-")[:60] or "campaign") + suffix
+
+
+def check_suffix(path: Path, *allowed: str) -> None:
+    """Before a file is written, so that a slip can't overwrite one of another kind."""
+    if path.suffix.lower() not in allowed:
+        raise InvalidInput(f"{path}: its name must end in {' or '.join(allowed)}")

@@ -41,7 +41,7 @@ class Objective(Section):
     @field_validator("goal", mode="before")
     @classmethod
     def _either_spelling(cls, goal: Any) -> Any:
-        return goal.lower().replace("mise", "mize") if isinstance(goal, str) else goal
+        return re.sub(r"^(max|min)(imi[sz]e)?$", r"\1imize", goal.lower()) if isinstance(goal, str) else goal
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -47,6 +47,10 @@ class Parameter(Section):
     description: Text = ""
     """Shown to the LLM."""
 
+    @classmethod
+    def _from_shorthand(cls, data: Any) -> dict[str, Any]:
+        raise ValueError("say what kind it is: {range: [low, high]}, {levels: [1, 2, 5]} or {choices: [a, b]}")
+
     @field_validator("choices", mode="before", json_schema_input_type=list[str | float] | dict[str, Choice | None])
     @classmethod
     def _choices_as_mapping(cls, choices: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from labtide_campaign.cells import FORMULA_STARTS
 from labtide_campaign.errors import InvalidInput
-from labtide_campaign.files import write_whole
+from labtide_campaign.files import check_suffix, write_whole
 from labtide_campaign.text import printable
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".json")
@@ -34,8 +34,7 @@ def write_table(path: Path, rows: Rows, names: Sequence[str] = ()) -> None:
 
 def check_writable(path: Path) -> None:
     """Refuse a name that `write_table` can't use, before the work that is to go there."""
-    if path.suffix.lower() not in SUFFIXES:
-        raise InvalidInput(f"{path}: a table's name must end in one of {', '.join(SUFFIXES)}")
+    check_suffix(path, *SUFFIXES)
     if not path.parent.is_dir():
         raise InvalidInput(f"{path}: can't be written: there is no folder {path.parent}")
 

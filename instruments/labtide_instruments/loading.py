@@ -62,7 +62,7 @@ def _built_in(name: str) -> Any:
 def _from_class(driver: str, arguments: dict[str, Any], folder: Path) -> Instrument:
     module, _, name = driver.rpartition(":")
     if not module:
-        raise InvalidInput(f"{driver!r} is neither a .yaml file nor a class written module:Class")
+        raise InvalidInput(f"{driver!r} is neither a .yaml file nor a class written module:Class or file.py:Class")
     if module.endswith(".py"):
         folder, module = (folder / module).parent, Path(module).stem
     sys.path.insert(0, str(folder))

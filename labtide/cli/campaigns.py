@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from labtide.cli.reach import client_command, pairs
+from labtide.cli.reach import campaign_argument, client_command, pairs
 
 if TYPE_CHECKING:
     from labtide.client import Client
@@ -74,7 +74,7 @@ def update(client: "Client", file: Path) -> Any:
 
 
 @client_command()
-@click.argument("names", nargs=-1)
+@campaign_argument("names", nargs=-1)
 def status(client: "Client", names: tuple[str, ...]) -> Any:
     """Show the lab, or some campaigns in detail."""
     from labtide.cli.show import Detailed
@@ -84,7 +84,7 @@ def status(client: "Client", names: tuple[str, ...]) -> Any:
 
 
 @client_command(needs_scheduler=True)
-@click.argument("names", nargs=-1)
+@campaign_argument("names", nargs=-1)
 def watch(client: "Client", names: tuple[str, ...]) -> Any:
     """Show live progress until these campaigns, or all, have ended."""
     from labtide.cli.show import Detailed, follow
@@ -93,14 +93,14 @@ def watch(client: "Client", names: tuple[str, ...]) -> Any:
 
 
 @client_command()
-@click.argument("name")
+@campaign_argument("name")
 def pause(client: "Client", name: str) -> Any:
     """Start nothing more of a campaign. Samples that are under way go on."""
     return client.pause(name)
 
 
 @client_command()
-@click.argument("name", required=False)
+@campaign_argument("name", required=False)
 @click.option("--all", "every", is_flag=True, help="Every paused campaign, as after a restore.")
 def resume(client: "Client", name: str | None, every: bool) -> Any:
     """Let a paused campaign go on."""
@@ -112,14 +112,14 @@ def resume(client: "Client", name: str | None, every: bool) -> Any:
 
 
 @client_command()
-@click.argument("name")
+@campaign_argument("name")
 def cancel(client: "Client", name: str) -> Any:
     """End a campaign for good. Its results are kept."""
     return client.cancel(name)
 
 
 @client_command()
-@click.argument("name")
+@campaign_argument("name")
 @click.argument("conditions", nargs=-1, required=True)
 @click.option("--confidence", type=float, default=0.5, show_default=True, help="From 0 to 1. 0 takes the advice back.")
 @click.option("--reason", default="")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from labtide.cli.reach import client_command
+from labtide.cli.reach import campaign_argument, client_command
 from labtide_campaign.errors import InvalidInput, LabtideError
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ def doctor(timeout: float, **options: Any) -> None:
 
 
 @client_command()
-@click.argument("name")
+@campaign_argument("name")
 def transcript(client: "Client", name: str) -> Any:
     """Show every prompt that was sent about a campaign, with its reply."""
     return client.transcript(name)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from labtide.cli.reach import client_command, pairs
+from labtide.cli.reach import campaign_argument, client_command, pairs
 from labtide.cli.results import reason_option
 from labtide_campaign.errors import InvalidInput
 
@@ -38,7 +38,7 @@ def release(client: "Client", instrument: str) -> Any:
 
 @client_command()
 @click.argument("instrument")
-@click.argument("name")
+@campaign_argument("name")
 @click.option("--until", required=True, metavar="TIME", help="Such as '2027-03-01 18:00', or 4h from now.")
 def reserve(client: "Client", instrument: str, name: str, until: str) -> Any:
     """Keep an instrument for one campaign."""
@@ -73,7 +73,7 @@ def retry(client: "Client", experiment: str, reason: str) -> Any:
 
 
 @client_command()
-@click.argument("name")
+@campaign_argument("name")
 @click.argument("ids", nargs=-1)
 @click.option("--all", "every", is_flag=True, help="Everything that is waiting.")
 def approve(client: "Client", name: str, ids: tuple[str, ...], every: bool) -> Any:
@@ -84,7 +84,7 @@ def approve(client: "Client", name: str, ids: tuple[str, ...], every: bool) -> A
 
 
 @client_command()
-@click.argument("name")
+@campaign_argument("name")
 @click.argument("ids", nargs=-1, required=True)
 @reason_option
 def reject(client: "Client", name: str, ids: tuple[str, ...], reason: str) -> Any:
@@ -101,7 +101,7 @@ def edit(client: "Client", experiment: str, conditions: tuple[str, ...]) -> Any:
 
 
 @client_command()
-@click.argument("name")
+@campaign_argument("name")
 @click.argument("conditions", nargs=-1, required=True)
 @click.option("--repeat", is_flag=True, help="Even if the campaign already has these conditions.")
 def queue(client: "Client", name: str, conditions: tuple[str, ...], repeat: bool) -> Any:
@@ -110,7 +110,7 @@ def queue(client: "Client", name: str, conditions: tuple[str, ...], repeat: bool
 
 
 @client_command()
-@click.argument("name")
+@campaign_argument("name")
 @click.argument("ids", nargs=-1)
 def accept(client: "Client", name: str, ids: tuple[str, ...]) -> Any:
     """Give the model results that a failed control put in doubt: these, or all. `retract` drops the bad ones."""

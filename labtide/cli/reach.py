@@ -22,6 +22,21 @@ store_option = click.option(
     "--store", envvar="LABTIDE_STORE", metavar="URL", help="Keep the journal in Redis, not in SQLite."
 )
 
+
+def _campaign_name(_: click.Context, __: click.Parameter, given: Any) -> Any:
+    """A campaign's file stands for the campaign."""
+    if isinstance(given, tuple):
+        return tuple(_campaign_name(_, __, each) for each in given)
+    if not (given and given.lower().endswith((".yaml", ".yml")) and Path(given).is_file()):
+        return given
+    from labtide_campaign.yaml_file import read_yaml
+
+    data = read_yaml(Path(given))
+    return str((isinstance(data, dict) and data.get("name")) or Path(given).stem)
+
+
+campaign_argument = functools.partial(click.argument, callback=_campaign_name)
+
 PORT = 7464
 _STARTING = 4.0
 """Seconds to wait for a scheduler that may have just been started."""

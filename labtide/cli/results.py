@@ -1,11 +1,12 @@
 """Commands on results, and on what the model makes of them."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from labtide.cli.reach import answer, client_command, pairs
+from labtide.cli.reach import answer, campaign_argument, client_command, pairs
 
 if TYPE_CHECKING:
     from labtide.client import Client
@@ -15,7 +16,7 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Give the verdict 
 
 
 @client_command()
-@click.argument("name")
+@campaign_argument("name")
 @click.argument("file", required=False, type=click.Path(dir_okay=False, path_type=Path))
 def export(client: "Client", name: str, file: Path | None) -> Any:
     """Write a campaign's experiments to FILE (.csv, .tsv, .xlsx or .json), or as CSV to standard output."""
@@ -29,21 +30,21 @@ def export(client: "Client", name: str, file: Path | None) -> Any:
 
 
 @client_command()
-@click.argument("name")
+@campaign_argument("name")
 @click.argument("file", required=False, type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
 def report(client: "Client", name: str, file: Path | None) -> Any:
     """Write a campaign as one HTML file, with its plots and its conclusion. FILE is NAME.html by default, or -."""
-    from labtide_campaign.files import file_name, write_whole
+    from labtide_campaign.files import check_suffix, file_name, write_whole
 
-    content, file = client.report(name).encode(), file or Path(file_name(name, ".html"))
     if str(file) == "-":
-        return click.echo(content, nl=False)
-    write_whole(file, content)
+        return click.echo(client.report(name).encode(), nl=False)
+    check_suffix(file := file or Path(file_name(name, ".html")), ".html", ".htm")
+    write_whole(file, client.report(name).encode())
     return answer({"file": str(file)}, f"Wrote {file}")
 
 
 @client_command("import")
-@click.argument("name")
+@campaign_argument("name")
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @dry_run_option
 def import_results(client: "Client", name: str, file: Path, dry_run: bool) -> Any:
@@ -65,13 +66,13 @@ def worksheet(client: "Client", campaign: str, file: Path) -> Any:
         campaign = client.submit(load_checked(Path(campaign))).name
     experiments = client.worksheet(campaign, file)
     click.echo(
-        f"Wrote {file}. Fill it in, then run `labtide hand-in` with the campaign's name and that file.", err=True
+        f"Wrote {file}. Fill it in, then run: {shlex.join(['labtide', 'hand-in', campaign, str(file)])}", err=True
     )
     return experiments
 
 
 @client_command("hand-in")
-@click.argument("name")
+@campaign_argument("name")
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @dry_run_option
 def hand_in(client: "Client", name: str, file: Path, dry_run: bool) -> Any:
@@ -80,7 +81,7 @@ def hand_in(client: "Client", name: str, file: Path, dry_run: bool) -> Any:
 
 
 @client_command()
-@click.argument("name")
+@campaign_argument("name")
 @click.argument("folder", required=False, type=click.Path(file_okay=False, path_type=Path))
 def files(client: "Client", name: str, folder: Path | None) -> Any:
     """List the files that instruments attached to a campaign or, with FOLDER, save them there by experiment."""
@@ -130,7 +131,7 @@ def settle(client: "Client", experiment: str, state: str, results: tuple[str, ..
 
 
 @client_command()
-@click.argument("name")
+@campaign_argument("name")
 @click.argument("conditions", nargs=-1, required=True)
 def predict(client: "Client", name: str, conditions: tuple[str, ...]) -> Any:
     """Predict the results at conditions given as NAME=VALUE, with 95% intervals."""
@@ -138,7 +139,7 @@ def predict(client: "Client", name: str, conditions: tuple[str, ...]) -> Any:
 
 
 @client_command()
-@click.argument("name")
+@campaign_argument("name")
 def explain(client: "Client", name: str) -> Any:
     """Show which parameters matter, and how well the model predicts."""
     return client.explain(name)

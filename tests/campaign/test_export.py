@@ -100,7 +100,7 @@ def test_a_retracted_result_is_exported_as_a_remark_and_never_imported_again():
     assert [e.parameters for e in second.experiments] == [kept.parameters]
 
 
-@pytest.mark.parametrize(("file", "cause"), [("out.xls", "must end in one of .csv"), ("no/out.csv", "no folder no")])
+@pytest.mark.parametrize(("file", "cause"), [("out.xls", "must end in .csv or"), ("no/out.csv", "no folder no")])
 def test_a_name_that_cannot_be_written_is_refused(file, cause):
     with pytest.raises(InvalidInput, match=cause):
         write_table(Path(file), [])

@@ -14,7 +14,7 @@ from labtide_campaign.parameters import Parameter
 
 UNLISTED = 4
 """Spare rows, for choices that were withdrawn or that only a related campaign used."""
-STRUCTURE = 0.7
+STRUCTURE = 0.8
 """The share of two molecules' distance that their fingerprints decide. The rest keeps near twins apart."""
 _MOST_COMPONENTS = 16
 
