@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 	$(BIN)/labtide demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -44,6 +44,7 @@ bench-tools: $(VENV)/.dev
 $(VENV)/.installed: pyproject.toml requirements.lock
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) --editable .
+	$(BIN)/python -m compileall -q labtide */labtide_*
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.installed

@@ -12,6 +12,11 @@ from tests.support.servers import RedisServer
 ROOT = Path(__file__).parent.parent
 
 
+def pytest_collection_modifyitems(items):
+    """Tests of real processes take longest, so they go first, and the quick ones fill the gaps."""
+    items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """Where everything has been installed, a skip would hide a test."""

@@ -15,6 +15,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 pytestmark = [
     pytest.mark.timeout(1500),
+    pytest.mark.xdist_group("model"),  # so that it is trained once
     pytest.mark.skipif(
         not (BIN / "trl").exists(), reason="the train extra is missing; `make model-server` installs it"
     ),

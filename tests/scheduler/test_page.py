@@ -15,6 +15,8 @@ from tests.support.campaigns import bowl, scheduled
 from tests.support.endpoints import HILL
 from tests.support.labs import EXAMPLES, Bench, TestLab, free_port, labtide, until
 
+pytestmark = pytest.mark.xdist_group("browser")
+
 HOSTILE = "<img src=x onerror=alert(1)><b id=hit>\"'&amp;</svg></title></script>"
 
 
