@@ -77,12 +77,14 @@ class Client:
         return self._call("Status", pb.StatusRequest(campaigns=names), LabView)
 
     def watch(self, *names: str, interval: float = 0.25) -> Iterator[LabView]:
-        """The status again and again, until these campaigns, or all, have ended."""
+        """The status again and again, until these campaigns, or all, have ended. A large lab is asked less often."""
         while True:
-            yield (view := self.status(*names))
+            began, view = time.monotonic(), self.status(*names)
+            rest = max(interval, 10 * (time.monotonic() - began))
+            yield view
             if view.campaigns and all(campaign.ended for campaign in view.campaigns):
                 return
-            time.sleep(interval)
+            time.sleep(min(rest, 5 + interval))
 
     def pause(self, name: str) -> CampaignView:
         return self._call("Pause", pb.CampaignName(campaign=name), CampaignView)

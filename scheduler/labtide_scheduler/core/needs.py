@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
+from labtide_campaign.options import PERSON
 from labtide_campaign.views import InstrumentView, Status
 from labtide_scheduler.core.campaign_state import CampaignState
 from labtide_scheduler.core.waiting import Cause, Wait
@@ -48,7 +49,7 @@ def of_instrument(view: InstrumentView) -> Iterator[Need]:
 
 
 def of_campaign(state: CampaignState, wait: Wait) -> Iterator[Need]:
-    name = state.name
+    name, steps = state.name, state.campaign.steps
     for lost in state.unknown.values():
         text = f"Experiment {lost.id} of {name} is unknown: {lost.detail}"
         yield Need(Kind.UNKNOWN, text, name, lost.instrument, lost.id, lost.started_at)
@@ -62,7 +63,7 @@ def of_campaign(state: CampaignState, wait: Wait) -> Iterator[Need]:
         yield Need(Kind.PAUSED, f"{name} is paused: {wait.reason}", name, since=state.status_at)
     elif wait.cause is Cause.NO_INSTRUMENT:
         yield Need(Kind.NO_INSTRUMENT, f"{name} can't go on: {wait.reason}", name, since=state.served_at)
-    elif wait.cause is Cause.WORKSHEET:
+    elif wait.cause is Cause.WORKSHEET or any(steps[sample.step].kind == PERSON for sample in state.waiting.values()):
         yield Need(Kind.WORKSHEET, f"{name} has experiments to do by hand", name, since=state.served_at)
 
 

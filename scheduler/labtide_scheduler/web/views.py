@@ -31,6 +31,8 @@ from labtide_scheduler.web.errands import Errand, Errands
 
 T = TypeVar("T")
 
+_UNFINISHED = (Status.RUNNING, Status.PAUSED)
+
 
 @dataclass(frozen=True)
 class Page(Generic[T]):
@@ -83,10 +85,10 @@ class Views:
 
     async def _lab(self, request: web.Request) -> dict[str, Any]:
         survey, words = await self._scheduler.surveyor.look(), request.query.get("find", "").strip().casefold()
-        lab, live, unfinished = self._engine.lab, self._scheduler.live(), (Status.RUNNING, Status.PAUSED)
+        lab, live = self._engine.lab, self._scheduler.live()
         newest = reversed(lab.campaigns.values())
         found = [state for state in newest if words in f"{state.name}\n{state.campaign.owner or ''}".casefold()]
-        campaigns = page_of(sorted(found, key=lambda state: state.status not in unfinished), request, "campaigns")
+        campaigns = page_of(sorted(found, key=lambda state: state.status not in _UNFINISHED), request, "campaigns")
         views = sorted((view for view in survey.instruments if view.name in lab.instruments), key=lambda v: v.name)
         instruments = page_of(views, request, "instruments")
         timeline = Timeline.of(lab, [lab.instruments[view.name] for view in instruments.items], live.now)
@@ -114,7 +116,7 @@ class Views:
             "needs": list(needs.of_campaign(state, wait_of(lab, state, live))),
             "beliefs": model.value if model.value and model.value.campaign.digest == state.campaign.digest else None,
             "thinking": _why_no_model(model) if beliefs.has_model(state) else "",
-            "by_hand": state.status is Status.RUNNING and any(step.kind == PERSON for step in state.campaign.steps),
+            "by_hand": state.status in _UNFINISHED and any(step.kind == PERSON for step in state.campaign.steps),
             "page": page_of(facts.experiments[::-1], request, "page"),
         }
 
