@@ -53,7 +53,7 @@ class LocalLab:
         with contextlib.suppress(KeyboardInterrupt), self._crew() as crew:
             for term in itertools.count():
                 try:
-                    with self._hosted(crew, led_before=term > 0) as host, crew.working_for(host):
+                    with self._hosted(crew, patient=bool(term or self.store)) as host, crew.working_for(host):
                         say("Ready. Stop with Ctrl-C.")
                         while True:
                             crew.wait(0.2)
@@ -109,14 +109,15 @@ class LocalLab:
         )
 
     @contextlib.contextmanager
-    def _hosted(self, crew: Crew, led_before: bool = False) -> Iterator[Host]:
+    def _hosted(self, crew: Crew, patient: bool = False) -> Iterator[Host]:
+        """A `patient` one also waits for a journal that is away."""
         endpoint, home = self.endpoint, Home.at(self.home)
         settings = Settings(home, self.store, self.port, self.http_port, self.lease, str(self.listen))
         with contextlib.ExitStack() as stack:
             try:
                 host = stack.enter_context(Host(settings))
             except (InUse, Unavailable) as error:
-                if not led_before and not (self.store and isinstance(error, InUse)):
+                if not patient and not (self.store and isinstance(error, InUse)):
                     raise
                 say(f"Standing by: {error}.")
                 crew.warm_up()

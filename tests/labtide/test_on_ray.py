@@ -22,7 +22,7 @@ import pytest
 from labtide import Client
 from labtide_scheduler.ray_session import PRIVATE
 from tests.support.campaigns import SQUARE, scheduled
-from tests.support.labs import BIN, EXAMPLES, Program, alive, fetch, scrape, until
+from tests.support.labs import BIN, EXAMPLES, Program, alive, fetch, free_port, scrape, until
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -229,6 +229,12 @@ def test_on_a_cluster_work_spreads_over_the_nodes_and_survives_the_loss_of_one()
         until(lambda: len(planners_under(left)) >= 2, 120)
     assert all(campaign.counts == {"completed": campaign.budget} for campaign in view.campaigns)
     assert instruments.output.count("ran") == sum(campaign.budget for campaign in view.campaigns)
+
+
+def test_a_scheduler_that_starts_while_redis_is_away_waits_for_it():
+    with serve("--store", f"redis://127.0.0.1:{free_port()}/0") as lab:
+        assert "can't be used" in lab.said("Standing by:")
+        assert lab.process.poll() is None
 
 
 def test_ctrl_c_while_ray_is_starting_leaves_no_process():

@@ -23,7 +23,7 @@ FIT_ROWS = 384
 
 # Each of the five: the prior's mean and standard deviation, the lowest value and the highest.
 _PRIORS = [
-    (0.0, 0.5, -4.0, 5.0),
+    (0.7, 0.6, -4.0, 5.0),
     (-4.0, 1.5, -14.0, 1.0),
     (-3.0, 1.5, -14.0, 1.0),
     (0.0, 0.3, -1e6, 1e6),
