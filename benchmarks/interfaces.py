@@ -148,7 +148,7 @@ class Bench:
         rng = np.random.default_rng(size)
         for _ in range(size - len(self.client.knowledge())):
             self.client.add_knowledge(" ".join(rng.choice(WORDS, 30)))
-        until(lambda: len(self.client.knowledge("unheard-of")) > 0, 300, 0.5)
+        assert self.client.knowledge("dry palladium")  # the first search embeds the new notes
         yield "CLI", partial(cli, "knowledge", "search", "dry", "palladium")
         yield "Client", partial(self.client.knowledge, "dry palladium")
         yield "gRPC", partial(self.rpc, "FindKnowledge", pb.KnowledgeQuery(words="dry palladium"))

@@ -14,8 +14,10 @@ from labtide_workers.planning.picker import Picker
 
 MARGIN = 0.8
 """In a space of choices alone, a gain counts from this many standard deviations of the results above the best."""
+SLIGHT = 0.03
+"""On any front, a gain counts from this many. Or near twins of its members would crowd out the search for a better."""
 _HORIZON = 30
-"""The margin fades over this many last experiments of the budget, since what they find can't be followed up."""
+"""The margins fade over this many last experiments of the budget, since what they find can't be followed up."""
 _MOST_LEADERS = 1024
 """A front of n points in K objectives needs up to about n^(K/2) boxes, so it is thinned to keep that near this."""
 
@@ -80,7 +82,11 @@ class Problem:
             return front[0] + self._margin(), front[:0], good
         most = max(8, int(_MOST_LEADERS ** (2 / max(len(self.matched) + 1, 3))))
         kept = np.unique(np.linspace(0, len(front) - 1, min(most, len(front))).round().astype(int))
-        return self._reference(goals), front[kept] + 0.3 * self._margin(), good
+        return self._reference(goals), front[kept] + 0.3 * self._margin() + SLIGHT * self._time_to_use_it, good
+
+    @property
+    def _time_to_use_it(self) -> float:
+        return min(1.0, max(0, self.picker.request.budget_left) / _HORIZON)
 
     def _margin(self) -> float:
         """Among choices there is nothing to fine-tune, so a slight gain is worth less than a look elsewhere.
@@ -90,10 +96,9 @@ class Problem:
         parameters = self.picker.request.campaign.parameters.values()
         if self.picker.domain.sampler.listed is None or any(self.matched):
             return 0.0
-        time_to_use_it = min(1.0, max(0, self.picker.request.budget_left) / _HORIZON)
         choices = sum(parameter.choices is not None for parameter in parameters) / len(parameters)
         guided = max((counsel.advice.confidence * counsel.weight for counsel, _ in self.picker.regions), default=0)
-        return MARGIN * time_to_use_it * choices * (1 - guided)
+        return MARGIN * self._time_to_use_it * choices * (1 - guided)
 
     def _reference(self, goals: Goals) -> Array:
         """The worse end of an objective's bounds, or else a little under its worst result."""

@@ -3,12 +3,10 @@
 from functools import cache, cached_property
 
 import numpy as np
-from scipy.stats import qmc
 
 from labtide_campaign.advice import Region
 from labtide_campaign.axis import Array, Mask
 from labtide_campaign.space import Space
-from labtide_workers.planning.corners import corners
 from labtide_workers.planning.grid import list_points
 from labtide_workers.planning.walk import Walk
 
@@ -23,6 +21,8 @@ def sobol(count: int, dimensions: int, rng: np.random.Generator) -> Array:
 
 @cache
 def _sequence(power: int, dimensions: int) -> Array:
+    from scipy.stats import qmc  # SciPy takes half a second to import, and checking most campaigns needs none
+
     return np.asarray(qmc.Sobol(dimensions, rng=0).random_base2(power))
 
 
@@ -52,7 +52,8 @@ class Sampler:
 
     @cached_property
     def empty(self) -> bool:
-        return not len(self.sample(_STOCK, np.random.default_rng(0)))
+        unruled = self.listed is None and self._walk is None and not self.space.forbidden
+        return not unruled and not len(self.sample(_STOCK, np.random.default_rng(0)))
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         """Up to `count` allowed points, spread evenly. Some may be equal."""
@@ -103,6 +104,8 @@ class Sampler:
     @cached_property
     def _stock(self) -> Array:
         """Points that meet the constraints, walked from a few corners until they have forgotten them."""
+        from labtide_workers.planning.corners import corners  # it loads SciPy
+
         assert self._walk is not None
         rng = np.random.default_rng(0)
         points = corners(self.space, 8, rng)
