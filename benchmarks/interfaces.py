@@ -1,6 +1,7 @@
 """Times each feature through each interface that users call, on a usual input and on one ten times as large.
 
-The scheduler is a real one, on Ray. Each figure is the median of three calls after a first, in milliseconds.
+The scheduler is a real one, on Ray. Each figure is the median of three calls after a first, in milliseconds; or one
+call, if that takes over 2 s.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import tempfile
 import time
 import urllib.request
 from functools import partial
+from operator import call
 from pathlib import Path
 
 import numpy as np
@@ -38,11 +40,11 @@ numbers = itertools.count()
 def milliseconds(work, prepare=tuple):
     """`prepare` gives the arguments of each call, and isn't timed."""
     taken = []
-    for _ in range(4):
+    while len(taken) < 4 and sum(taken[-1:]) < 2:
         arguments, began = prepare(), time.perf_counter()
         work(*arguments)
         taken.append(time.perf_counter() - began)
-    return 1000 * statistics.median(taken[1:])
+    return 1000 * statistics.median(taken[1:] or taken)
 
 
 def cli(*arguments):
@@ -154,7 +156,7 @@ class Bench:
         yield "gRPC", partial(self.rpc, "FindKnowledge", pb.KnowledgeQuery(words="dry palladium"))
 
     def decide(self, keys, size):
-        """Through a scheduler, as a worksheet: each has been handed in, and the next must be planned."""
+        """Through a scheduler, as a worksheet: one has been handed in, and the next must be planned."""
         campaign = new_campaign(instrument="person", **{"max_running": keys.get("plate_size", 4)} | keys)
         optimizer = Optimizer(campaign)
 
@@ -162,37 +164,30 @@ class Bench:
             unit = optimizer.campaign.space.encode([experiment.parameters])[0]
             return {name: float(np.cos(3 * unit + n).sum()) for n, name in enumerate(campaign.objectives)}
 
-        def tell():
-            for experiment in optimizer.experiments:
-                optimizer.tell(experiment, measured(experiment))
-            return ()
+        optimizer.ask(size - campaign.in_flight)
+        earlier = [e.parameters | measured(e) for e in optimizer.experiments]
 
-        optimizer.ask(size)
-        tell()
-        earlier = [e.parameters | e.results for e in optimizer.experiments]
-        self.client.submit(campaign.changed(earlier=earlier))
+        def local():
+            (own := Optimizer(campaign)).import_results(earlier)
+            for experiment in own.ask(campaign.in_flight):
+                own.tell(experiment, measured(experiment))
+            return (partial(own.ask, campaign.in_flight),)
 
-        def next_sheet(ask):
-            if done := [
-                self._row(e, measured(e)) for e in self.client.experiments(campaign.name) if e.state == "running"
-            ]:
-                self.client.pause(campaign.name)
-                self.client.hand_in(campaign.name, done)
+        def served(ask):
+            name = self.client.submit(campaign.changed(name=f"c{next(numbers)}", earlier=earlier)).name
+            done = [self._row(e, measured(e)) for e in self.client.worksheet(name, f"{next(numbers)}.csv")]
+            self.client.pause(name)
+            self.client.hand_in(name, done)
+            return (lambda: (self.client.resume(name), ask(name, f"{next(numbers)}.csv")),)
 
-            def work():
-                self.client.resume(campaign.name)
-                ask(f"sheet-{next(numbers)}.csv")
-
-            return (work,)
-
-        yield "Optimizer", partial(optimizer.ask, campaign.in_flight), tell
+        yield "Optimizer", call, local
         for interface, ask in {
-            "CLI": partial(cli, "worksheet", campaign.name),
-            "Client": partial(self.client.worksheet, campaign.name),
-            "gRPC": lambda _: self.rpc("Worksheet", pb.CampaignName(campaign=campaign.name)),
-            "Page": lambda _: self.post("worksheet", [], campaign=campaign.name, format="csv"),
+            "CLI": partial(cli, "worksheet"),
+            "Client": self.client.worksheet,
+            "gRPC": lambda name, _: self.rpc("Worksheet", pb.CampaignName(campaign=name)),
+            "Page": lambda name, _: self.post("worksheet", [], campaign=name, format="csv"),
         }.items():
-            yield interface, lambda work: work(), partial(next_sheet, ask)
+            yield interface, call, partial(served, ask)
 
     @staticmethod
     def _row(experiment, results):
@@ -214,7 +209,7 @@ def features(bench):
         ("constraints", 40, {"constraints": ["heat + time + dose == 1", "flow + heat <= 1.2"]}),
         ("molecules", 40, {"parameters": PARAMETERS | {"base": {"choices": chains}}}),
         ("three objectives", 40, {"objectives": dict.fromkeys("abc", "maximize")}),
-        ("a plate", 96, {"parameters": shared, "plate_size": 96}),
+        ("a plate", 100, {"parameters": shared, "plate_size": 96}),
     ):
         yield f"Choose {keys.get('plate_size', 4)}, with {name}", "results", size, partial(bench.decide, keys)
 

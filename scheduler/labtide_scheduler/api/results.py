@@ -38,7 +38,7 @@ class Results(Service):
     async def Worksheet(self, request: pb.CampaignName) -> Any:
         name, deadline = request.campaign, time.monotonic() + _PLANNING
         while decisions.wanted(worksheets.by_hand(self._engine.lab, name), time.time()) and time.monotonic() < deadline:
-            await (asyncio.sleep(0.05) if self._scheduler.workers else self._plan_here(name))
+            await (asyncio.sleep(0.01) if self._scheduler.workers else self._plan_here(name))
         while events := worksheets.hand_out(self._engine.lab, name, time.time(), self._rng):
             self._engine.stage(lambda *_: events)
             await asyncio.sleep(0)
