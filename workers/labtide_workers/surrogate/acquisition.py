@@ -41,7 +41,8 @@ class Acquisition:
     def __call__(self, features: Tensor) -> Tensor:
         """(B, R, F) → the log of the expected gain, (B, R)."""
         per_point = self.posterior.anchors.shape[:2].numel() + self.boxes.lower.numel()
-        size = max(16, _CHUNK.get(features.device.type, 2**17) // per_point)
+        least = max(16, self.posterior.anchors.shape[1] // 8)  # each chunk reads the whole projector
+        size = max(least, _CHUNK.get(features.device.type, 2**17) // per_point)
         chunks = [self._utility(*self.posterior.moments(self._per_output(part))) for part in features.split(size, 1)]
         return torch.cat(chunks, 1)
 
