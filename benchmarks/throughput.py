@@ -139,18 +139,23 @@ def _optuna_seconds(seed, barrier, found):
     found.put(statistics.mean(seconds))
 
 
-def optuna(_):
+def optuna():
     """Optuna's GPSampler on the same histories: warm `ask` calls alone, in one process for each core."""
+    before = dict(os.environ)
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # or their threads fight, and it is far slower
     cores = len(psutil.Process().cpu_affinity())
     barrier, found = SPAWN.Barrier(cores), SPAWN.Queue()
     for core in range(cores):
         SPAWN.Process(target=_optuna_seconds, args=(core, barrier, found)).start()
-    print(f"Optuna: {sum(1 / found.get() for _ in range(cores)):.1f} decisions a second on {cores} cores")
+    rate = sum(1 / found.get() for _ in range(cores))
+    os.environ.clear()
+    os.environ.update(before)
+    return rate
 
 
 def full(options):
-    """Experiments that take no time. Then the scheduler is killed, and started again."""
+    """Experiments that take no time, with Optuna timed before and after. The scheduler is then killed and restarted."""
+    theirs = [optuna()]
     with Lab(options, history=options.history) as lab:
         lab.submit(map(campaign, range(CAMPAIGNS)))
         lab.connect(0)
@@ -167,6 +172,10 @@ def full(options):
     count = sum(e.origin is Origin.MODEL and began <= e.finished_at < ended for e in experiments)
     costs = ", ".join(f"{name} {1000 * (after[name] - before[name]) / count:.2f}" for name in after)
     print(f"With {options.history:,} older experiments: {count / (ended - began):.0f} model-chosen ones a second")
+    theirs.append(optuna())
+    print(
+        f"Optuna: {theirs[0]:.0f} and {theirs[1]:.0f} decisions a second, so {count / (ended - began) / np.mean(theirs):.1f}×"
+    )
     print(f"CPU milliseconds for each: {costs}. The scheduler has {memory / 2**20:.0f} MiB")
     print(f"Restarted, it answers after {answering - killed:.1f} s, and plans after {planning - killed:.1f} s")
 
@@ -181,11 +190,11 @@ def half(options):
     with Lab(options) as lab:
         lab.submit(map(campaign, range(CAMPAIGNS)))
         lab.connect(INSTRUMENTS / options.rate)
-        (began, _), stop = lab.after(3 * CAMPAIGNS), threading.Event()
+        stop = threading.Event()
         with ThreadPoolExecutor() as pool:
             paths = ["", "", "", "campaign?name=c1", "metrics"] * options.look
             readers = [pool.submit(_read, lab.client.page(), path, stop) for path in paths]
-            ended, _ = lab.after(options.rounds * CAMPAIGNS)
+            (began, _), (ended, _) = lab.after(3 * CAMPAIGNS), lab.after(options.rounds * CAMPAIGNS)
             stop.set()
         idle, _ = lab.gaps(began)
     for path in dict.fromkeys(paths):
@@ -238,7 +247,7 @@ def neighbour(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (optuna, full, half, busy, neighbour)}
+    parts = {part.__name__: part for part in (full, half, busy, neighbour)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts, help="\n".join(f"{n}: {part.__doc__}" for n, part in parts.items()))
     parser.add_argument("--history", type=int, default=0, help="experiments of finished campaigns to store first")

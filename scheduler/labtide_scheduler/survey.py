@@ -20,16 +20,16 @@ T = TypeVar("T")
 
 FRESH = 1.0
 """Seconds for which callers share one survey."""
-_SLICE = 0.003
+_SLICE = 0.001
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
-    """Lets the event loop run every few milliseconds."""
+    """Leaves the event loop to others after each millisecond. A thread would hold it up more, by taking the GIL."""
     due = time.monotonic() + _SLICE
-    for item in list(items):
+    for item in items:
         yield item
         if time.monotonic() > due:
-            await asyncio.sleep(0)
+            await asyncio.sleep(_SLICE)
             due = time.monotonic() + _SLICE
 
 
@@ -63,12 +63,12 @@ class Surveyor:
     async def _survey(self) -> Survey:
         lab, live = self._engine.lab, self._live()
         survey, jobs = Survey(live.now), dict[tuple[str, str | None], list[Job]]()
-        async for state in paced(lab.campaigns.values()):
+        async for state in paced(list(lab.campaigns.values())):
             survey.waits[state] = wait = wait_of(lab, state, live)
             survey.needs += needs.of_campaign(state, wait)
             if job := wait.job:
                 jobs.setdefault((job.wanted.kind, job.wanted.name), []).append(job)
-        async for instrument in paced(lab.instruments.values()):
+        async for instrument in paced(list(lab.instruments.values())):
             survey.instruments.append(view := instrument_view(lab, instrument, live))
             survey.needs += needs.of_instrument(view)
             waiting = (job for name in (None, view.name) for job in jobs.get((view.kind, name), ()))

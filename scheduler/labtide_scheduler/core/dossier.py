@@ -1,4 +1,4 @@
-"""All that a campaign's page and its report tell, copied from the state so that it can be laid out on any thread."""
+"""All that a campaign's page and its report tell, copied from the state so that it can be laid out at leisure."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

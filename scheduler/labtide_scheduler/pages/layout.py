@@ -5,7 +5,7 @@ import hashlib
 import re
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from typing import Any
 from urllib.parse import urlencode
@@ -43,7 +43,12 @@ def policy(*, live: bool) -> str:
 
 
 def render(template: str, **context: Any) -> str:
-    return _templates.get_template(f"{template}.html").render(context)
+    return "".join(pieces(template, **context))
+
+
+def pieces(template: str, **context: Any) -> Iterator[str]:
+    (stream := _templates.get_template(f"{template}.html").stream(context)).enable_buffering(20)
+    return stream
 
 
 def _value(value: object) -> str:

@@ -1,4 +1,4 @@
-"""The three pages. Each copies what it needs on the event loop, and is laid out on a thread."""
+"""The three pages. Each copies what it needs from the lab, and is then laid out a little at a time."""
 
 import asyncio
 from collections import Counter
@@ -21,7 +21,7 @@ from labtide_scheduler.core.dossier import dossier
 from labtide_scheduler.core.instrument_state import RECENT
 from labtide_scheduler.core.views import campaign_view
 from labtide_scheduler.core.waiting import wait_of
-from labtide_scheduler.pages.layout import render
+from labtide_scheduler.pages.layout import pieces, render
 from labtide_scheduler.pages.timeline import Timeline
 from labtide_scheduler.scheduler import Scheduler
 from labtide_scheduler.survey import paced
@@ -80,8 +80,8 @@ class Views:
         except NotFound as error:
             return html(render("missing", reason=str(error), **frame), 404)
         await self._engine.committed()
-        async with self._turn:  # each thread that lays a page out slows the event loop
-            return html(await asyncio.to_thread(partial(render, template, **frame, **context)))
+        async with self._turn:  # so that many readers take no larger share of the loop than one
+            return html("".join([piece async for piece in paced(pieces(template, **frame, **context))]))
 
     async def _lab(self, request: web.Request) -> dict[str, Any]:
         survey, words = await self._scheduler.surveyor.look(), request.query.get("find", "").strip().casefold()
