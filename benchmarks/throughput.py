@@ -173,9 +173,8 @@ def full(options):
     costs = ", ".join(f"{name} {1000 * (after[name] - before[name]) / count:.2f}" for name in after)
     print(f"With {options.history:,} older experiments: {count / (ended - began):.0f} model-chosen ones a second")
     theirs.append(optuna())
-    print(
-        f"Optuna: {theirs[0]:.0f} and {theirs[1]:.0f} decisions a second, so {count / (ended - began) / np.mean(theirs):.1f}×"
-    )
+    ratio = count / (ended - began) / np.mean(theirs)
+    print(f"Optuna: {theirs[0]:.0f} and {theirs[1]:.0f} decisions a second, so {ratio:.1f}×")
     print(f"CPU milliseconds for each: {costs}. The scheduler has {memory / 2**20:.0f} MiB")
     print(f"Restarted, it answers after {answering - killed:.1f} s, and plans after {planning - killed:.1f} s")
 
@@ -198,7 +197,7 @@ def half(options):
             stop.set()
         idle, _ = lab.gaps(began)
     for path in dict.fromkeys(paths):
-        seconds = [s for own, reader in zip(paths, readers, strict=True) if own == path for s in reader.result()]
+        seconds = [s for p, r in zip(paths, readers, strict=True) if p == path for at, s in r.result() if at > began]
         print(f"/{path}: median {1000 * np.median(seconds):.0f} ms, longest {1000 * max(seconds):.0f} ms")
     median, p99 = 1000 * np.quantile(idle, [0.5, 0.99])
     print(
@@ -207,12 +206,12 @@ def half(options):
 
 
 def _read(link, path, stop):
-    """As an open page does. Returns the seconds that each answer took."""
+    """As an open page does. Returns when each answer came, and the seconds that it took."""
     (url, _, key), seconds = link.partition("#key="), []
     while not stop.wait(random.uniform(1.5, 2.5)):
         began = time.perf_counter()
         fetch(url + path, key).read()
-        seconds.append(time.perf_counter() - began)
+        seconds.append((time.time(), time.perf_counter() - began))
     return seconds
 
 
