@@ -81,7 +81,7 @@ class Webhook:
                 session.post(self._url, json=body, allow_redirects=False) as answer,
             ):
                 failure = "" if 200 <= answer.status < 300 else f"it answered {answer.status}"
-        except (aiohttp.ClientError, TimeoutError) as error:
+        except Exception as error:  # no fault of the webhook's may stop the lab
             failure = type(error).__name__  # its message may hold the URL, which is a secret
         if failure:
             log.warning("the webhook didn't take a message, which will be sent again: %s", failure)

@@ -23,6 +23,7 @@ from labtide import Client
 from labtide_scheduler.ray_session import PRIVATE
 from tests.support.campaigns import SQUARE, scheduled
 from tests.support.labs import BIN, EXAMPLES, Program, alive, fetch, free_port, scrape, until
+from tests.support.servers import Receiver
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -246,8 +247,13 @@ def test_ctrl_c_while_ray_is_starting_leaves_no_process():
 
 def test_run_exits_with_the_reason_when_only_an_operator_can_help():
     simulator = ["labtide_instruments.simulators:Synthetic", "--kind", "bench", "--set", "faults=1"]
-    with Program("run", save(scheduled())) as run, Program(*simulator, program="labtide-instrument"):
+    with (
+        Receiver() as hook,
+        Program("run", save(scheduled()), "--webhook", hook.url) as run,
+        Program(*simulator, program="labtide-instrument"),
+    ):
         assert run.wait() == 1
+        assert "bench is held" in hook.messages[-1]["text"]
         assert "a simulated fault" in run.said("bowl: bench is held")
     with Program("release", "bench") as release:
         assert (release.wait(), release.said("bench:").split()[0]) == (0, "silent")  # no longer held

@@ -1,9 +1,6 @@
 """The metrics and the webhook."""
 
-import json
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -14,41 +11,16 @@ from labtide_scheduler.core import needs
 from tests.support.browser import lose_one
 from tests.support.campaigns import scheduled
 from tests.support.labs import Bench, TestLab, scrape, until
+from tests.support.servers import Receiver
 
 
 def metrics(lab):
     return scrape(lab.host.page_url + "metrics", lab.home)
 
 
-class Receiver(ThreadingHTTPServer):
-    status, refused = 200, 0
-
-    def __init__(self):
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(handler):
-                body = json.loads(handler.rfile.read(int(handler.headers["Content-Length"])))
-                status = self.status
-                self.messages += [body] * (status == 200)
-                self.refused += status != 200
-                handler.send_response(status)
-                handler.end_headers()
-
-            def log_message(*_):
-                pass
-
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.messages = []
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-
-    def listen_to(self, lab):
-        lab.host.spawn(
-            (hook := webhook.Webhook(lab.host.scheduler, f"http://127.0.0.1:{self.server_port}/s3cret")).run()
-        )
-        return hook
-
-    def kinds(self):
-        events = (event for message in self.messages for event in message["events"])
-        return sorted(event["kind"] for event in events if event["instrument"] != "bench")
+def listen(receiver, lab):
+    lab.host.spawn((hook := webhook.Webhook(lab.host.scheduler, receiver.url)).run())
+    return hook
 
 
 @pytest.fixture
@@ -56,7 +28,6 @@ def receiver(monkeypatch):
     monkeypatch.setattr(webhook, "EVERY", 0.1)
     with Receiver() as server:
         yield server
-        server.shutdown()
 
 
 def test_the_number_of_series_does_not_grow_with_the_campaigns(lab):
@@ -107,12 +78,12 @@ def test_the_webhook_hears_each_need_and_each_finish_once_even_across_a_restart(
         lab.connect(Bench())
         lab.client.submit(scheduled())
         lab.finish()
-        hook = receiver.listen_to(lab)
+        hook = listen(receiver, lab)
         until(lambda: receiver.kinds() == ["approval", "finished", "held", "unknown"])
         lab.host.call(hook.announce())
     assert "&lt;!channel&gt; @\u200ball [here]\u200b(there)" in "".join(m["text"] for m in receiver.messages)
     with TestLab(tmp_path / "lab", lease=0.5) as lab:
-        receiver.listen_to(lab)
+        listen(receiver, lab)
         time.sleep(0.6)
         lab.client.release("lost")
         until(lambda: "silent" in receiver.kinds())
@@ -123,7 +94,7 @@ def test_the_webhook_hears_each_need_and_each_finish_once_even_across_a_restart(
 
 def test_a_webhook_that_was_down_misses_nothing_and_its_address_is_not_logged(receiver, lab, caplog):
     receiver.status = 503
-    receiver.listen_to(lab)
+    listen(receiver, lab)
     lab.client.submit(scheduled(instrument="person"))
     until(lambda: metrics(lab)["labtide_webhook_failures_total"])
     receiver.status = 200
@@ -135,7 +106,7 @@ def test_the_webhook_and_the_metrics_tell_of_a_failing_journal(receiver, lab, mo
     def full(*_):
         raise OSError("No space left on device")
 
-    receiver.listen_to(lab)
+    listen(receiver, lab)
     monkeypatch.setattr(lab.host.scheduler.engine._journal, "append", full)
     with pytest.raises(Unavailable):
         lab.client.submit(scheduled())

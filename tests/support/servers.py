@@ -1,9 +1,11 @@
-"""A Redis that can be killed, and a network that can be cut."""
+"""A Redis that can be killed, a network that can be cut, and a webhook."""
 
 import contextlib
+import json
 import socket
 import subprocess
 import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import redis
 
@@ -84,3 +86,33 @@ class Cable(contextlib.AbstractContextManager):
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
         self.reset()
+
+
+class Receiver(ThreadingHTTPServer):
+    """A webhook."""
+
+    status = 200
+
+    def __init__(self):
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(handler):
+                body = json.loads(handler.rfile.read(int(handler.headers["Content-Length"])))
+                status = self.status
+                self.messages += [body] * (status == 200)
+                handler.send_response(status)
+                handler.end_headers()
+
+            def log_message(*_):
+                pass
+
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.messages, self.url = [], f"http://127.0.0.1:{self.server_port}/s3cret"
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def kinds(self):
+        events = (event for message in self.messages for event in message["events"])
+        return sorted(event["kind"] for event in events if event["instrument"] != "bench")
