@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from labtide.cli import admin, campaigns, guidance, operating, results, serving, training
+from labtide.cli import access, backups, campaigns, guidance, knowledge, operating, results, serving, training
 from labtide_campaign.errors import InvalidInput, LabtideError
 
 
@@ -29,7 +29,7 @@ def main() -> None:
     """
 
 
-for _module in (serving, campaigns, results, operating, guidance, training, admin):
+for _module in (serving, campaigns, results, operating, guidance, knowledge, training, access, backups):
     for _name, _command in vars(_module).items():
         if isinstance(_command, click.Command) and not _name.startswith("_"):  # those belong to groups
             main.add_command(_command)
