@@ -1,6 +1,7 @@
 """The `labtide` command. Commands import what they need when they run, so that `--help` is instant."""
 
 import os
+from types import ModuleType
 from typing import Any
 
 import click
@@ -9,7 +10,32 @@ from labtide.cli import access, backups, campaigns, guidance, knowledge, operati
 from labtide_campaign.errors import InvalidInput, LabtideError
 
 
+_SECTIONS = {
+    serving: "Start a lab",
+    campaigns: "Campaigns",
+    results: "Results",
+    operating: "Instruments and proposals",
+    access: "Access",
+    backups: "Backups",
+    guidance: "The LLM",
+    knowledge: "Lab knowledge",
+    training: "Post-training",
+}
+
+
+def _commands_of(module: ModuleType) -> list[click.Command]:
+    """Without those that belong to one of its groups."""
+    found = [value for value in vars(module).values() if isinstance(value, click.Command)]
+    nested = [command for group in found if isinstance(group, click.Group) for command in group.commands.values()]
+    return [command for command in found if command not in nested]
+
+
 class _Group(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for module, title in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{c.name:11}", c.get_short_help_str(130)) for c in _commands_of(module)])
+
     def invoke(self, ctx: click.Context) -> Any:
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
         os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # Ray forks only to run other programs
@@ -29,7 +55,6 @@ def main() -> None:
     """
 
 
-for _module in (serving, campaigns, results, operating, guidance, knowledge, training, access, backups):
-    for _name, _command in vars(_module).items():
-        if isinstance(_command, click.Command) and not _name.startswith("_"):  # those belong to groups
-            main.add_command(_command)
+for _module in _SECTIONS:
+    for _command in _commands_of(_module):
+        main.add_command(_command)
