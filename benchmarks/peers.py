@@ -58,7 +58,8 @@ class CmaEs(Peer):
         self.asked, self.learned = [], 0
 
     def ask(self, count):
-        size = self.strategy.popsize
+        size, opening = self.strategy.popsize, len(self.seen) - len(self.asked)
+        self.asked += list(encode(self.task, self.seen[:opening]))  # what it was given, and didn't ask for
         if len(self.results) >= self.learned + size:
             generation = slice(self.learned, self.learned + size)
             self.strategy.tell(self.asked[generation], [-row[self.task.target] for row in self.results[generation]])

@@ -9,7 +9,6 @@ import click
 from labtide.cli import access, backups, campaigns, guidance, knowledge, operating, results, serving, training
 from labtide_campaign.errors import InvalidInput, LabtideError
 
-
 _SECTIONS = {
     serving: "Start a lab",
     campaigns: "Campaigns",
