@@ -29,7 +29,7 @@ def load(text="", **keys):
         ({"parameters": "{t: {range: [0, hot]}}"}, "parameters.t.range[1]: input should be a valid number"),
         ({"parameters": "{t: {range: [0, inf]}}"}, "parameters.t.range[1]: input should be a finite number"),
         ({"parameters": "{t: {levels: [1, 1.0]}}"}, "parameters.t: 1.0 is listed 2 times"),
-        ({"parameters": "{t: [1, 2]}"}, "parameters.t: expected keys such as range"),
+        ({"parameters": "{t: [1, 2]}"}, "parameters.t: say what kind it is"),
         ({"parameters": "{t: {range: [0, 1], shared: true}}"}, "parameters.t: shared needs plate_size"),
         ({"parameters": "{s: {choices: {a: {smiles: C}, b: {}}}}"}, "parameters.s: either every choice has smiles"),
         ({"objectives": "{yield: {goal: most}}"}, "objectives.yield.goal: input should be 'maximize'"),

@@ -79,7 +79,8 @@ def test_each_verdict_of_a_plain_driver_is_recorded(lab):
         (71.0, "result is missing"),
     ],
 )
-def test_a_driver_that_misbehaves_holds_its_instrument(lab, verdict, reason):
+def test_a_driver_that_misbehaves_holds_its_instrument(lab, verdict, reason, caplog):
+    caplog.set_level("CRITICAL")  # pytest's workers can't pass on a log that has a lone surrogate
     lab.client.submit(scheduled())
     lab.connect(Scripted(verdict))
     until(lambda: lab.view().needs_operator)

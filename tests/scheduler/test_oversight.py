@@ -188,7 +188,7 @@ def test_an_operators_day_on_the_command_line_is_on_record(lab):
     assert [action.what for action in lab.client.history(own.lower())] == [
         f"queued {own} in bowl",
         f"started {own} on bench",
-        f"{own} is completed: result -0.0",
+        f"{own} is completed: result 0",
     ]
     assert "held bench: new seals" in labtide("history", "bench").stdout
     assert len(lab.client.history(last=2)) == 2

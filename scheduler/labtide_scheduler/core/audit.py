@@ -83,7 +83,7 @@ def _listed(ids: Sequence[str]) -> str:
 
 
 def _values(values: Mapping[str, object]) -> str:
-    return ", ".join(f"{n} {v:.10g}" if isinstance(v, float) else f"{n} {v}" for n, v in values.items())[:500]
+    return ", ".join(f"{n} {v + 0.0:.10g}" if isinstance(v, float) else f"{n} {v}" for n, v in values.items())[:500]
 
 
 def _joined(*parts: str) -> str:

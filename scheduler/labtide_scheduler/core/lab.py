@@ -209,6 +209,8 @@ class Lab:
         first = self.experiments[event.experiments[0]]
         state, step, under_way = self.state_of(first), first.step, bool(first.attempts or first.route)
         state.served_at, booked = event.at, step in self.bookings.get(first.id, ())
+        for id in self.bookings[first.id][step].experiments.keys() - set(event.experiments) if booked else ():
+            self._unbook(id)  # a well that has missed its plate's slot takes its turn like any other sample
         for id in event.experiments:
             state.leave(experiment := self.experiments[id])
             experiment.state, experiment.detail = State.RUNNING, ""

@@ -10,14 +10,14 @@ function send(url, options = {}, key = localStorage.getItem("labtide")) {
   return fetch(url, { ...options, headers: { Authorization: `Bearer ${key}` }, cache: "no-store" });
 }
 
-// Changes only what differs, so that typed text, open panels and the selection stay. An element with an id is never
-// turned into another, so a form can't come to be about another experiment.
+// Changes only what differs, so that typed text, open panels and the selection stay. An element with an id or a key is
+// never turned into another, so a form or a link can't come to be about another experiment.
 function morph(old, fresh) {
   if (old.isEqualNode(fresh)) return;
   if (old.nodeType !== Node.ELEMENT_NODE) return void (old.nodeValue = fresh.nodeValue);
   for (const { name } of [...old.attributes]) if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (name !== "open") old.setAttribute(name, value);
-  const kind = (node) => `${node.nodeName} ${node.getAttribute?.("id") ?? ""}`;
+  const kind = (node) => `${node.nodeName} ${node.getAttribute?.("id") ?? node.dataset?.key ?? ""}`;
   const spare = Map.groupBy(old.childNodes, kind);
   const pairs = [...fresh.childNodes].map((child) => [spare.get(kind(child))?.shift(), child]);
   for (const unused of [...spare.values()].flat()) unused.remove();
