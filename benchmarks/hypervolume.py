@@ -5,13 +5,13 @@ that corner; Optuna's sampler takes none. The peers are slow, so their runs are 
 """
 
 import argparse
-import statistics
-import time
+from functools import partial
 from pathlib import Path
 
 import torch
 from botorch.utils.multi_objective.box_decompositions import DominatedPartitioning
 
+from benchmarks.decision_speed import compare
 from benchmarks.output import table, with_error
 from benchmarks.peers import PEERS
 from benchmarks.runs import cached
@@ -19,7 +19,7 @@ from benchmarks.tasks import Task, lnp3, scaled
 from labtide import Optimizer
 from labtide_instruments.simulators.flow_reactor import FlowReactor, react
 
-BUDGET, TIMED_FROM = 40, 30
+BUDGET = 40
 
 
 def flow_reactor():
@@ -56,23 +56,16 @@ class Labtide:
 
 
 def run(task, name, seed):
-    """The results, and the seconds that each decision took."""
-    optimiser, results, seconds = PEERS.get(name, Labtide)(task, seed), [], []
+    optimiser, results = PEERS.get(name, Labtide)(task, seed), []
     for _ in range(BUDGET):
-        began = time.perf_counter()
-        conditions = optimiser.ask(1)
-        seconds.append(time.perf_counter() - began)
-        results.append(task.measure(conditions[0]))
+        results.append(task.measure((conditions := optimiser.ask(1))[0]))
         optimiser.tell(conditions, results[-1:])
-    return results, seconds
+    return results
 
 
 def scores(task, name, seeds, cache):
     for seed in seeds:
-
-        def results(seed=seed):
-            return run(task, name, seed)[0]
-
+        results = partial(run, task, name, seed)
         yield hypervolume(task, cached(cache, f"{task.name}-{name}-{seed}", results) if name in PEERS else results())
 
 
@@ -82,17 +75,15 @@ def main():
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--peers", nargs="*", default=["Ax", "Optuna"], choices=["Ax", "Optuna"])
     parser.add_argument("--cache", type=Path, default=Path("build/peer-runs"))
-    parser.add_argument("--time", action="store_true", help="time the last ten decisions of one fresh run each")
+    parser.add_argument("--time", action="store_true", help="only time a decision, at about 35 results")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    names, rows = ["Labtide", *options.peers], []
-    for task in (lnp3(options.data), flow_reactor()):
-        if options.time:
-            medians = [statistics.median(run(task, name, 0)[1][TIMED_FROM:]) for name in names]
-            cells = [f"{1000 * median:.0f} ms ({median / medians[0]:.0f}×)" for median in medians]
-        else:
-            cells = [with_error(list(scores(task, name, range(options.seeds), options.cache)), 4) for name in names]
-        rows.append([task.name, *cells])
+    tasks, names, seeds = (lnp3(options.data), flow_reactor()), ["Labtide", *options.peers], range(options.seeds)
+    if options.time:
+        for task in tasks:
+            compare(task.name, [task], [35], 1, dict.fromkeys(options.peers, 1), together=False)
+        return
+    rows = [[t.name, *(with_error(list(scores(t, name, seeds, options.cache)), 4) for name in names)] for t in tasks]
     print(table(["Task", *names], rows))
 
 

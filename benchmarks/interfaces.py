@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import statistics
 import subprocess
 import tempfile
@@ -238,19 +239,19 @@ def start_up():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="", help="the features whose name holds this")
+    parser.add_argument("--only", default="", help="the features whose name matches this pattern")
     only = parser.parse_args().only.lower()
     torch.set_num_threads(1)
     os.environ.pop("LABTIDE_HOME", None)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        if only in "start-up":
+        if re.search(only, "start-up"):
             print(table(["Start-up", "ms"], [(name, f"{taken:,.0f}") for name, taken in start_up()]), "\n")
         with Program("serve", "--home", "lab", "--port", 0, "--http-port", 0) as lab, Client(home="lab") as client:
             lab.said("Ready")
             os.environ["LABTIDE_HOME"] = "lab"
             print(table(["Feature", "Size", *INTERFACES], []))
             for name, unit, usual, feature in features(Bench(client)):
-                for size in (usual, 10 * usual) if only in name.lower() else ():
+                for size in (usual, 10 * usual) if re.search(only, name.lower()) else ():
                     found = {interface: f"{milliseconds(*work):,.0f}" for interface, *work in feature(size)}
                     cells = [name * (size == usual), f"{size:,} {unit}", *(found.get(i, "") for i in INTERFACES)]
                     print("| " + " | ".join(cells) + " |", flush=True)

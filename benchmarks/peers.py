@@ -178,6 +178,7 @@ class Ax(Peer):
     def tell(self, conditions, results):
         super().tell(conditions, results)
         for row, result in zip(conditions, results, strict=True):
+            row = {name: value if isinstance(value, str) else float(value) for name, value in row.items()}
             index, asked = self.running.pop(0) if self.running else (None, None)
             if asked is not None and asked != row:
                 self.client.mark_trial_failed(index)

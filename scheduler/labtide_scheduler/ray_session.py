@@ -10,6 +10,7 @@ import site
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partialmethod
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,7 @@ def ray_session(home: Home, address: str | None = None) -> Iterator[RaySession]:
     on_termination = signal.getsignal(signal.SIGTERM)
     try:
         try:
-            with _environment(at_start):
+            with _environment(at_start), _any_port_for_the_agent():
                 context = ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **options)
         except Exception as error:
             raise Unavailable(f"Ray couldn't be {'reached' if address else 'started'}: {error}") from error
@@ -100,3 +101,16 @@ def _environment(values: Mapping[str, str]) -> Iterator[None]:
         for name in values:
             del os.environ[name]
         os.environ.update(before)
+
+
+@contextlib.contextmanager
+def _any_port_for_the_agent() -> Iterator[None]:
+    """`ray.init` gives its agent a fixed port. Beside another Ray, the dashboard would then show no worker's log."""
+    from ray._private.parameter import RayParams
+
+    kind: Any = RayParams
+    usual, kind.__init__ = kind.__init__, partialmethod(kind.__init__, dashboard_agent_listen_port=0)
+    try:
+        yield
+    finally:
+        kind.__init__ = usual

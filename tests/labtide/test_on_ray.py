@@ -167,6 +167,7 @@ def test_a_served_lab_is_private_shows_its_workers_survives_their_death_and_leav
         ports = [c.laddr for c in sockets if c.status == "LISTEN" and c.family != socket.AF_UNIX]
         hosts = [ipaddress.ip_address(address.ip) for address in ports]
         assert len(hosts) > 5
+        assert 52365 not in {address.port for address in ports}  # a second Ray on this computer would want it
         assert all((getattr(host, "ipv4_mapped", None) or host).is_loopback for host in hosts)
         others = {address.port for address in ports} - {int(client.address.rpartition(":")[2])}
         assert [port for port in others if not wants_a_token(port)] == []
