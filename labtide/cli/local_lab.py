@@ -101,12 +101,11 @@ class LocalLab:
 
     def _crew(self) -> contextlib.closing[Crew]:
         logs.set_up(self.log)
-        for name in ("SIGTERM", "SIGHUP"):
+        crew = Crew(Home.at(self.home), self.ray_address, self.endpoint, self.device, self.planners, say)
+        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
             if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is not signal.SIG_IGN:  # as by nohup
-                signal.signal(getattr(signal, name), signal.default_int_handler)
-        return contextlib.closing(
-            Crew(Home.at(self.home), self.ray_address, self.endpoint, self.device, self.planners, say)
-        )
+                signal.signal(getattr(signal, name), crew.interrupt)
+        return contextlib.closing(crew)
 
     @contextlib.contextmanager
     def _hosted(self, crew: Crew, patient: bool = False) -> Iterator[Host]:

@@ -25,14 +25,22 @@ class Crew:
     device: str
     planners: int | None
     say: Callable[[str], None]
+    _interrupted: bool = False
     _session: RaySession | None = None
     _workers: Workers | None = None
     _ray: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     _work: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
+    def interrupt(self, *_: object) -> None:
+        """A signal handler. Python drops an exception inside a fork's hooks, so it is raised again later."""
+        self._interrupted = True
+        raise KeyboardInterrupt
+
     def warm_up(self) -> None:
         """For a standby. On a cluster it takes no workers yet, since the leader's may need all the GPUs."""
         self._join() if self.ray_address else self._hire()
+        if self._interrupted:
+            raise KeyboardInterrupt
 
     @contextlib.contextmanager
     def working_for(self, host: Host) -> Iterator[None]:
@@ -48,6 +56,8 @@ class Crew:
 
     def wait(self, seconds: float) -> None:
         """Like `Host.wait`."""
+        if self._interrupted:
+            raise KeyboardInterrupt
         self._host.wait(seconds)
         if self._session and self._session.lost:
             log.error("Ray has died, and is being started again")

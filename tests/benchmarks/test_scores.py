@@ -35,6 +35,7 @@ def test_no_function_is_at_its_best_in_the_middle(name):
 
 
 def test_one_command_runs_every_variant_and_writes_tables_and_plots(data, monkeypatch):
+    monkeypatch.setattr("logging.disable", lambda _: None)  # the peers would silence every later test's log
     regions = [{"where": {"n": {"range": [10, 12]}}, "confidence": 0.5}] * 3
     Path("crossed_barrel.json").write_text(json.dumps({"regions": regions}))
     options = "--advice . --tasks crossed_barrel ackley-2 --seeds 2 --few 2 --peers Random --peer-seeds 2 --out out"
