@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from labtide import Client
+from labtide import Client, Optimizer
 from labtide_instruments import Fault
 from tests.support.browser import chromium, lose_one
 from tests.support.campaigns import bowl, scheduled
@@ -193,8 +193,8 @@ def test_an_experiment_shows_why_it_was_chosen_its_prediction_its_history_and_it
     lab.client.submit(scheduled(budget=12, advice=[{"where": HILL, "confidence": 0.9}]))
     lab.connect(Attaching())
     *earlier, last = lab.finish()
-    lab.client.submit(scheduled("before", earlier=[e.parameters | bowl(e.parameters) for e in earlier], instrument="x"))
-    expected = lab.client.predict("before", [last.parameters])[0].results["result"]
+    before = Optimizer(scheduled(earlier=[e.parameters | bowl(e.parameters) for e in earlier]))
+    expected = before.predict([last.parameters])[0].results["result"]
     visit(tab, lab, f"experiment?id={last.id.lower()}")
     expect(tab.locator("#result")).to_contain_text("95% interval")
     shown = tab.locator("#result td.number").all_inner_texts()
