@@ -28,11 +28,15 @@ def _class(size: int) -> int:
 
 
 class Problem:
-    def __init__(self, picker: Picker, points: Array, outputs: Sequence[Output], objectives: int) -> None:
+    def __init__(
+        self, picker: Picker, points: Array, outputs: Sequence[Output], objectives: int, front: bool = False
+    ) -> None:
         self.picker, self.points, self.outputs = picker, points, outputs
         self.own = len(picker.request.evidence.points)
         """The rows after these are the related campaign's."""
         self.matched = tuple(output.matched for output in outputs[:objectives])
+        self.front = front
+        """Whether it is a search for a Pareto front."""
         self.cautious = bool(picker.request.evidence.infeasible.any())
 
     @classmethod
@@ -40,7 +44,8 @@ class Problem:
         evidence, goals = picker.request.evidence, picker.request.campaign.goals
         points, values = with_related(picker)
         objectives = objective_outputs(goals, values, len(evidence.points))
-        return cls(picker, points, [*objectives, *limit_outputs(goals, values, evidence)], len(objectives))
+        outputs = [*objectives, *limit_outputs(goals, values, evidence)]
+        return cls(picker, points, outputs, len(objectives), front=len(objectives) > 1)
 
     @property
     def shape(self) -> tuple[object, ...]:

@@ -33,6 +33,8 @@ class Acquisition:
     """For each objective, whether better means nearer to 0."""
     cautious: bool = False
     """Whether the last output says if conditions work at all, as +1 or −1."""
+    boldness: float = 1.0
+    """With several outputs: the factor on the objectives' standard deviations."""
 
     @property
     def outputs(self) -> int:
@@ -101,7 +103,7 @@ class Acquisition:
             gain = self._log_gain(0, mean, deviation, self.boxes.lower.permute(0, 3, 1, 2)[..., 0])
         else:
             mean, deviation = mean.unflatten(0, (-1, self.outputs)), deviation.unflatten(0, (-1, self.outputs))
-            gain = self._log_volume(mean[..., None], deviation[..., None])
+            gain = self._log_volume(mean[..., None], self.boldness * deviation[..., None])
             if self.outputs > (objectives := len(self.matched)):
                 clearance = list((mean[:, objectives:] / deviation[:, objectives:]).unbind(1))
                 if self.cautious:

@@ -136,15 +136,18 @@ def _inverse(lower: Tensor, out: Tensor) -> Tensor:
     return out
 
 
-def fit(data: Observations, previous: Tensor) -> Tensor:
-    """Hyperparameters, (G, P + 5). The search starts from `previous`, or from the prior where that is NaN."""
+def fit(data: Observations, previous: Tensor, lean: Tensor | float = 0.0) -> Tensor:
+    """Hyperparameters, (G, P + 5). The search starts from `previous`, or from the prior where that is NaN.
+
+    `lean` is added to the priors' means.
+    """
     data = data.first(FIT_ROWS)
     count, lengthscales, _ = data.groups.shape
     extra = torch.tensor(_PRIORS, dtype=previous.dtype, device=previous.device).expand(count, -1, -1)
     limits = torch.tensor([-5.0, 6.0], dtype=previous.dtype, device=previous.device).expand(count, lengthscales, -1)
     centre, deviation, lower, upper = torch.cat([torch.cat([data.lengthscale_prior, limits], -1), extra], 1).unbind(-1)
     centre[:, -2:] = (data.sources * data.outcomes[..., None]).sum(1) / data.sources.sum(1).clamp_min(1)
-    precision = deviation**-2
+    centre, precision = centre + lean, deviation**-2
     latest: Factorised
 
     def objective(hyperparameters: Tensor) -> tuple[Tensor, Tensor]:
