@@ -25,7 +25,7 @@ import torch
 from benchmarks.output import table
 from labtide import Campaign, Client, Optimizer
 from labtide_campaign.table_writer import write_table
-from labtide_protos.convert import as_rows, to_message
+from labtide_protos.convert import row_fields, to_message
 from labtide_protos.v1 import campaign_pb2 as pb
 from labtide_protos.v1.campaign_pb2_grpc import CampaignServiceStub
 from tests.support.labs import BIN, Program, fetch, until
@@ -118,7 +118,7 @@ class Bench:
         write_table(Path("old.csv"), found := rows(size))
 
         def message():
-            return (to_message(pb.ImportRequest, {"campaign": self.paused()[0], "rows": as_rows(found)}),)
+            return (to_message(pb.ImportRequest, {"campaign": self.paused()[0], "rows": row_fields(found)}),)
 
         yield "CLI", lambda name, _: cli("import", name, "old.csv"), self.paused
         yield "Optimizer", lambda _, optimizer: optimizer.import_results("old.csv"), self.paused

@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 from labtide_campaign.attachments import Attachment
 from labtide_campaign.cells import Column
 from labtide_campaign.errors import InvalidInput, Refused
-from labtide_campaign.experiments import Experiment, State
+from labtide_campaign.experiments import Experiment, settled_as
 from labtide_campaign.export import write_export
 from labtide_campaign.notes import Exchange, Note
 from labtide_campaign.table_writer import check_writable, write_table
@@ -27,7 +27,7 @@ from labtide_campaign.views import (
     Prediction,
     Verdict,
 )
-from labtide_protos.convert import as_rows, from_message, plain, plain_number, to_message
+from labtide_protos.convert import from_message, plain, plain_number, row_fields, to_message
 from labtide_protos.line import Line
 from labtide_protos.route import Credentials, Route
 from labtide_protos.v1 import campaign_pb2 as pb
@@ -152,14 +152,7 @@ class Client:
         self, experiment: str, state: str, results: Mapping[str, float] | None = None, reason: str = ""
     ) -> Experiment:
         """Say what became of an unknown experiment: completed, infeasible, faulted or cancelled."""
-        if state not in (State.COMPLETED, State.INFEASIBLE, State.FAULTED, State.CANCELLED):
-            raise InvalidInput(f"an experiment is settled as completed, infeasible, faulted or cancelled, not {state}")
-        outcome = {
-            "experiment": experiment,
-            "state": state,
-            "results": results,
-            "detail": reason,
-        }
+        outcome = {"experiment": experiment, "state": settled_as(state), "results": results, "detail": reason}
         return self._call("Settle", to_message(Outcome, outcome), Experiment)
 
     def retry(self, experiment: str, reason: str = "") -> Experiment:
@@ -175,12 +168,12 @@ class Client:
 
     def edit(self, experiment: str, parameters: Mapping[str, Any]) -> Experiment:
         """Change some parameters of a proposal. That approves it, unless it is on a plate."""
-        request = {"experiment": experiment, "parameters": as_rows([parameters])[0]["cells"]}
+        request = {"experiment": experiment, "parameters": row_fields([parameters])[0]["cells"]}
         return self._call("Edit", to_message(pb.EditRequest, request), Experiment)
 
     def queue(self, name: str, *conditions: Mapping[str, Any], repeat: bool = False) -> list[Experiment]:
         """Experiments of your own. In a campaign with plates, they make one plate."""
-        request = {"campaign": name, "rows": as_rows(conditions), "repeat": repeat}
+        request = {"campaign": name, "rows": row_fields(conditions), "repeat": repeat}
         return self._experiments("Queue", to_message(pb.QueueRequest, request))
 
     def accept(self, name: str, *ids: str) -> CampaignView:
@@ -208,7 +201,7 @@ class Client:
         return self._call("Release", pb.InstrumentName(instrument=instrument), InstrumentView)
 
     def predict(self, name: str, conditions: Sequence[Mapping[str, Any]]) -> list[Prediction]:
-        request = to_message(pb.ExplainRequest, {"campaign": name, "rows": as_rows(conditions)})
+        request = to_message(pb.ExplainRequest, {"campaign": name, "rows": row_fields(conditions)})
         return self._call("Explain", request, Insight).predictions if conditions else []
 
     def explain(self, name: str) -> dict[str, ModelReport]:
@@ -261,7 +254,7 @@ class Client:
         from labtide_campaign.sheets import result_rows
 
         rows, lines = result_rows(table, columns)
-        request = to_message(pb.ImportRequest, {"campaign": name, "rows": as_rows(rows), "dry_run": dry_run})
+        request = to_message(pb.ImportRequest, {"campaign": name, "rows": row_fields(rows), "dry_run": dry_run})
         return Verdict.placed(self._call(method, request, dict[str, list[Verdict]])["verdicts"], lines)
 
     def _notes(self, method: str, request: Message) -> list[Note]:

@@ -19,7 +19,7 @@ from labtide_campaign.sheets import result_rows
 from labtide_campaign.views import ModelReport, Prediction, Verdict
 from labtide_scheduler.core import campaigns, decisions, imports, records, stopping
 from labtide_scheduler.core import events as ev
-from labtide_scheduler.core.beliefs import Beliefs, questions
+from labtide_scheduler.core.beliefs import Beliefs, overview
 from labtide_scheduler.core.campaign_state import CampaignState
 from labtide_scheduler.core.dossier import Dossier, dossier
 from labtide_scheduler.core.lab import Lab
@@ -28,6 +28,7 @@ from labtide_scheduler.core.waiting import Live
 from labtide_workers.planning.domain import check_plannable
 from labtide_workers.planning.insight import explain, shifted_model
 from labtide_workers.planning.planner import plan
+from labtide_workers.planning.requests import Question
 
 if TYPE_CHECKING:
     import pandas
@@ -128,11 +129,11 @@ class Optimizer:
 
     def predict(self, conditions: Sequence[Mapping[str, Any]]) -> list[Prediction]:
         read = [self.campaign.space.read(row) for row in conditions]
-        return explain(decisions.decide(self._state, 0).request, read, self._device).predictions
+        return explain(decisions.decide(self._state, 0).request, Question(read), self._device).predictions
 
     def explain(self) -> dict[str, ModelReport]:
         """For each result: which parameters matter, and how well the model predicts results that it hasn't seen."""
-        return explain(decisions.decide(self._state, 0).request, None, self._device).models
+        return explain(decisions.decide(self._state, 0).request, Question(reports=True), self._device).models
 
     def botorch_model(self) -> "ShiftedGP":
         """The first objective's mean-shifted GP. `docs/python.md` describes its inputs and outputs."""
@@ -163,10 +164,10 @@ class Optimizer:
         return for_notebook(*self._shown())
 
     def _shown(self) -> tuple[Dossier, Beliefs | None]:
-        answers = [explain(*question, self._device) for question in questions(self._state)]
+        asked = overview(self._state)
         facts = dossier(self._lab, self._state, Live(time.time()))
         facts.view.reason = self.stop_reason or ""
-        return facts, Beliefs.of(self.campaign, answers)
+        return facts, Beliefs.of(self.campaign, explain(*asked, self._device)) if asked else None
 
     def export(self, path: str | Path) -> None:
         write_export(self.experiments, Path(path), self.campaign.goals.names)

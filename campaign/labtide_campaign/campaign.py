@@ -1,7 +1,7 @@
 """The campaign file."""
 
 import hashlib
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -9,64 +9,28 @@ from typing import Annotated, Any, Literal, Self
 
 import msgspec
 import numpy as np
-from pydantic import Field, PlainValidator, ValidationInfo, WithJsonSchema, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from labtide_campaign import constraints
+from labtide_campaign import consistency, constraints
 from labtide_campaign.advice import Advice, Region, typed
 from labtide_campaign.axis import Axis
 from labtide_campaign.cells import Column
 from labtide_campaign.constraints import IngredientLimit, Linear
-from labtide_campaign.errors import InvalidInput, suggest
-from labtide_campaign.experiments import MAX_RESULTS, Conditions
+from labtide_campaign.errors import InvalidInput
+from labtide_campaign.experiments import Conditions
 from labtide_campaign.goals import Goals, Objective
 from labtide_campaign.options import PERSON, Control, InstrumentChoice, LlmOptions, Step, Stop
 from labtide_campaign.parameters import Parameter
 from labtide_campaign.schema import Name, Section, Text, validated
-from labtide_campaign.sheets import candidate_table, columns_of, results_table
+from labtide_campaign.sheets import columns_of
 from labtide_campaign.space import Space, keys
-from labtide_campaign.tables import Table, from_memory, read_table
-from labtide_campaign.yaml_file import read_yaml
+from labtide_campaign.table_keys import TABLES, TableKey
+from labtide_campaign.tables import Table
+from labtide_campaign.yaml_file import read_campaign_keys
 
-TABLES = ("candidates", "earlier", "related")
-"""The keys that hold tables."""
 MAX_VALUES = 2_000_000
 """The steps, levels and choices of all parameters together."""
-MAX_CELLS = 10_000_000
-"""In one table."""
 _NEEDED = {"instrument": f"give its kind, or {PERSON} for worksheets", "budget": "give the number of experiments"}
-
-
-def _table(data: Any, info: ValidationInfo) -> Table | None:
-    known = info.data
-    if data is None or not {"parameters", "objectives", "measurements", "label"} <= known.keys():
-        return None
-    candidates = info.field_name == "candidates"
-    columns = columns_of(known["parameters"], known["label"], {} if candidates else known["objectives"])
-    if not candidates:
-        columns |= {name: Column(optional=True) for name in known["measurements"]}
-    if not isinstance(data, str | Path):
-        parts = data.values() if isinstance(data, Mapping) else [data]
-        _count_cells(max((len(part) for part in parts if isinstance(part, Sized)), default=0), columns)
-        sheet = from_memory(data, columns)
-    elif (folder := (info.context or {}).get("folder", Path())) is not None:
-        sheet = read_table(folder / data, columns)
-        _count_cells(len(sheet.lines), columns)
-    else:
-        raise ValueError("a campaign that is sent to a scheduler must carry its rows, not the name of a file")
-    if candidates:
-        return candidate_table(sheet, known["parameters"], known["label"])
-    table = results_table(sheet, known["parameters"], known["label"], known["objectives"], info.field_name == "earlier")
-    if len(next(iter(table.values()))) > MAX_RESULTS:
-        raise ValueError(f"it has more than {MAX_RESULTS:,} results")
-    return table
-
-
-def _count_cells(rows: int, columns: Sized) -> None:
-    if rows * len(columns) > MAX_CELLS:
-        raise ValueError(f"it has more than {MAX_CELLS:,} cells")
-
-
-_TableKey = Annotated[Table | None, PlainValidator(_table), WithJsonSchema({"type": ["string", "array"]})]
 
 
 class Campaign(Section):
@@ -86,11 +50,11 @@ class Campaign(Section):
     """Combinations that are never run."""
     label: Name | None = None
     """The column that names each of the `candidates`."""
-    candidates: _TableKey = None
+    candidates: TableKey = None
     """A table or a list of rows: only these are run."""
-    earlier: _TableKey = None
+    earlier: TableKey = None
     """A table of results from before the campaign."""
-    related: _TableKey = None
+    related: TableKey = None
     """A table of results from a related campaign, to learn from."""
     advice: list[Advice] = Field(default=[], max_length=20)
     """What an expert expects."""
@@ -121,13 +85,11 @@ class Campaign(Section):
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """Read a campaign file. Tables that it names are looked for beside it."""
-        return cls.from_file(Path(path), read_yaml(Path(path)))
+        return cls.from_file(Path(path), read_campaign_keys(Path(path)))
 
     @classmethod
-    def from_file(cls, path: Path, data: Any) -> Self:
-        """From what `read_yaml` found in it."""
-        if isinstance(data, dict):
-            data = {"name": path.stem} | {key: value for key, value in data.items() if value is not None}
+    def from_file(cls, path: Path, data: dict[str, Any]) -> Self:
+        """From what `read_campaign_keys` found in it."""
         return validated(cls, data, str(path), {"folder": path.parent})
 
     @classmethod
@@ -267,77 +229,5 @@ class Campaign(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        names = [*self.parameters, *self.objectives, *self.measurements, *filter(None, [self.label])]
-        if len(set(names)) < len(names):
-            twice = next(name for name in names if names.count(name) > 1)
-            raise ValueError(f"{twice!r} is used twice; parameters, results and the label each need their own name")
-        if self.label and self.candidates is None:
-            raise ValueError("label: it names a column of candidates, and there are none")
-        self._check_objectives()
-        self._check_plates()
-        for position, advice in enumerate(self.advice):
-            try:
-                self.checked(advice)
-            except InvalidInput as error:
-                raise ValueError(f"advice[{position}].where: {error}") from None
-        if self.space.candidates is not None and not len(self.space.candidates):
-            raise ValueError("candidates: the space is infeasible: no row meets the constraints")
-        self._check_workflow()
-        self._check_controls()
+        consistency.check(self)
         return self
-
-    def _check_objectives(self) -> None:
-        if len({objective.weight is None for objective in self.objectives.values()}) > 1:
-            raise ValueError("objectives: give each one a weight, or none of them")
-        for name, objective in self.objectives.items():
-            error = objective.standard_error
-            if isinstance(error, str) and error not in self.measurements:
-                raise ValueError(
-                    f"objectives.{name}.standard_error: {error!r} is no number of 0 or more, and no measurement"
-                )
-        for name in self.stop.target or ():
-            if name not in self.objectives:
-                raise ValueError(f"stop.target: {name!r} is not an objective; {suggest(name, self.objectives)}")
-
-    def _check_workflow(self) -> None:
-        if not (steps := self.workflow):
-            return
-        if self.instrument:
-            raise ValueError("give instrument or workflow, not both")
-        if steps[0].max_waiting:
-            raise ValueError("workflow[0].max_waiting: no sample waits for the first step; put it on the slow one")
-        for position, step in enumerate(steps):
-            kinds = [step.kind for step in steps[position : position + 2]]
-            if step.secure_next and (len(kinds) < 2 or PERSON in kinds):
-                raise ValueError(f"workflow[{position}].secure_next: it needs a next step, and neither can be a person")
-            for name in step.parameters or ():
-                if name not in self.space.axes:
-                    raise ValueError(
-                        f"workflow[{position}].parameters: unknown parameter {name!r}; {suggest(name, self.space.axes)}"
-                    )
-        given = {name for position in range(len(steps)) for name in self.inputs(position)}
-        if unused := [name for name in self.parameters if name not in given]:
-            raise ValueError(f"workflow: no step is given {unused[0]}")
-
-    def _check_controls(self) -> None:
-        for position, control in enumerate(self.controls):
-            try:
-                self.space.runnable(control.parameters)
-            except InvalidInput as error:
-                raise ValueError(f"controls[{position}].parameters: {error}") from None
-            for name in control.expect:
-                if name not in self.goals.names:
-                    raise ValueError(
-                        f"controls[{position}].expect: unknown result {name!r}; {suggest(name, self.goals.names)}"
-                    )
-        if len({tuple(conditions.values()) for conditions, _ in self.references}) < len(self.controls):
-            raise ValueError("controls: two have the same parameters")
-
-    def _check_plates(self) -> None:
-        if self.plate_size is None:
-            if shared := [name for name, parameter in self.parameters.items() if parameter.shared]:
-                raise ValueError(f"parameters.{shared[0]}: shared needs plate_size")
-        elif self.in_flight % self.plate_size:
-            raise ValueError(f"max_running: {self.max_running} is not a whole number of plates of {self.plate_size}")
-        elif self.plate_size % self.replicates:
-            raise ValueError(f"plate_size: {self.plate_size} doesn't hold whole sets of {self.replicates} replicates")

@@ -8,6 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from labtide_campaign.errors import InvalidInput
+
 Value = str | int | float
 Conditions = dict[str, Value]
 
@@ -34,6 +36,12 @@ class State(StrEnum):
     """An operator turned the proposal down."""
     RETRACTED = "retracted"
     """A person withdrew the result. Not evidence."""
+
+
+def settled_as(state: str) -> State:
+    if state not in (State.COMPLETED, State.INFEASIBLE, State.FAULTED, State.CANCELLED):
+        raise InvalidInput(f"an experiment is settled as completed, infeasible, faulted or cancelled, not {state:.99}")
+    return State(state)
 
 
 class Origin(StrEnum):

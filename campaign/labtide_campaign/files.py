@@ -7,6 +7,10 @@ from pathlib import Path
 from labtide_campaign.errors import InvalidInput
 
 
+def is_yaml(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in (".yaml", ".yml")
+
+
 def read_text(path: Path) -> str:
     from bs4 import UnicodeDammit  # slow to import, and most commands read no file
 

@@ -153,3 +153,11 @@ class Goals:
             leaders.append(Leader(rows[top], means[top]))
             remaining = remaining[(scores[remaining] > scores[top]).any(axis=1)]
         return leaders
+
+
+def net_wins(scores: Array) -> Array:
+    """For each row: how many it beats, less how many beat it, averaged over the objectives. NaN ranks last."""
+    columns = np.nan_to_num(scores, nan=-np.inf).T
+    ranked = zip(np.sort(columns), columns, strict=True)
+    wins = [order.searchsorted(own, "left") + order.searchsorted(own, "right") - len(own) for order, own in ranked]
+    return np.asarray(np.mean(wins, axis=0))

@@ -92,3 +92,10 @@ def _check_limits(text: str, path: Path) -> None:
             raise InvalidInput(f"{path}: with its aliases expanded, {_TOO_LARGE}")
         if len(starts) + depths[-1] > MAX_DEPTH:
             raise InvalidInput(f"{path}: it is nested too deeply: more than {MAX_DEPTH} levels")
+
+
+def read_campaign_keys(path: Path) -> dict[str, Any]:
+    """Unchecked, and without the blank ones. The name is the file's unless one is given."""
+    if not isinstance(data := read_yaml(path), dict):
+        raise InvalidInput(f"{path}: expected keys such as name, parameters and objectives")
+    return {"name": path.stem} | {key: value for key, value in data.items() if value is not None}

@@ -9,9 +9,10 @@ from pathlib import Path
 import click
 
 from labtide_campaign.errors import InvalidInput, LabtideError
+from labtide_campaign.files import is_yaml
 from labtide_campaign.yaml_file import Unquoted
 from labtide_instruments.agent import Agent
-from labtide_instruments.loading import is_instrument_file, load_driver
+from labtide_instruments.loading import load_driver
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
@@ -44,7 +45,7 @@ def main(
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     try:
         given = {key: value for key, value in overrides.items() if value is not None}
-        if is_instrument_file(driver):  # whose checks they must pass
+        if is_yaml(driver):  # whose checks they must pass
             instrument = load_driver(driver, **_keywords(arguments) | given)
         else:
             vars(instrument := load_driver(driver, **_keywords(arguments))).update(given)

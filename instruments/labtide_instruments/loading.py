@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from labtide_campaign.errors import InvalidInput, suggest
+from labtide_campaign.files import is_yaml
 from labtide_campaign.yaml_file import Unquoted, read_yaml
 from labtide_instruments.instrument import Instrument
 
@@ -16,7 +17,7 @@ _EXTRAS = {"pyvisa": "visa", "sila": "sila"}
 
 def load_driver(driver: str | Path, /, **keys: Any) -> Instrument:
     """From a YAML file, whose keys `keys` replace, or from `module:Class`, whose constructor gets them."""
-    if not is_instrument_file(path := Path(driver)):
+    if not is_yaml(path := Path(driver)):
         return _from_class(str(driver), keys, Path.cwd())
     from labtide_campaign.schema import validated  # pydantic is slow to import, and a bare class needs none
     from labtide_instruments.drivers.setup import ClassSetup, declare
@@ -35,10 +36,6 @@ def load_driver(driver: str | Path, /, **keys: Any) -> Instrument:
         raise InvalidInput(f"{path}: driver: {name!r} is no module:Class, and not built in; {suggest(name, _BUILT_IN)}")
     declare(instrument, setup, str(path))
     return instrument
-
-
-def is_instrument_file(driver: str | Path) -> bool:
-    return Path(driver).suffix.lower() in (".yaml", ".yml")
 
 
 def typed(value: Any) -> Any:

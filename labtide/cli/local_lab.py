@@ -6,7 +6,7 @@ import math
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
@@ -16,7 +16,6 @@ from labtide.client import Client
 from labtide_campaign.campaign import Campaign
 from labtide_campaign.errors import LabtideError, Unavailable
 from labtide_campaign.experiments import Experiment
-from labtide_campaign.export import write_export
 from labtide_campaign.home import Home
 from labtide_campaign.views import LabView
 from labtide_instruments import Agent, Instrument
@@ -61,17 +60,14 @@ class LocalLab:
                     say(f"No longer in charge: {error}.")
                     time.sleep(1)  # the other may be waiting for the lock
 
-    def run(
-        self,
-        campaigns: Sequence[Campaign],
-        simulators: Sequence[Instrument],
-        export: Path | None = None,
-        epilogue: Callable[[list[Experiment]], Iterable[str]] = lambda _: (),
-        keep: bool = False,
-    ) -> None:
-        names, view = [campaign.name for campaign in campaigns], None
+    @contextlib.contextmanager
+    def ran(
+        self, campaigns: Sequence[Campaign], simulators: Sequence[Instrument], keep: bool = False
+    ) -> Iterator[list[Experiment]]:
+        """Gives their experiments once they have ended or are stuck. With `keep`, the lab then stays open."""
+        names = [campaign.name for campaign in campaigns]
         with (
-            contextlib.suppress(KeyboardInterrupt),
+            _resumable(),
             self._crew() as crew,
             self._hosted(crew) as host,
             Client(credentials=host.credentials) as client,
@@ -82,20 +78,13 @@ class LocalLab:
                     host.spawn(Agent(simulator, home=host.settings.home.path, credentials=host.credentials).serve())
                 work.enter_context(crew.working_for(host))
                 follow(_until_ended_or_stuck(crew, client, names))
-            last = client.status(*names)
-            experiments = [experiment for name in dict.fromkeys(names) for experiment in client.experiments(name)]
-            show(Detailed(last))
-            if export:
-                write_export(experiments, export)
-                say("", f"Wrote {len(experiments)} experiments to {export}")
-            say(*epilogue(experiments))
-            view = last
+            show(Detailed(view := client.status(*names)))
+            yield [experiment for name in dict.fromkeys(names) for experiment in client.experiments(name)]
             if keep:
-                say("", f"The lab stays open until Ctrl-C: {host.owners_page}")
-                while True:
-                    crew.wait(0.2)
-        if view is None:
-            raise LabtideError("interrupted; nothing is lost, and running the same command again resumes")
+                with contextlib.suppress(KeyboardInterrupt):
+                    say("", f"The lab stays open until Ctrl-C: {host.owners_page}")
+                    while True:
+                        crew.wait(0.2)
         if stuck := [f"{campaign.name}: {campaign.reason}" for campaign in view.campaigns if not campaign.ended]:
             raise LabtideError("\n".join(["only an operator can help; afterwards, run this again", *stuck]))
 
@@ -135,6 +124,14 @@ class LocalLab:
             yield host
             if webhook:
                 host.call(webhook.announce(last=True))
+
+
+@contextlib.contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise LabtideError("interrupted; nothing is lost, and running the same command again resumes") from None
 
 
 def _until_ended_or_stuck(crew: Crew, client: Client, names: Sequence[str]) -> Iterator[LabView]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from labtide_campaign.errors import InvalidInput, Unavailable
+from labtide_campaign.files import is_yaml
 
 if TYPE_CHECKING:
     from labtide.client import Client
@@ -27,12 +28,11 @@ def _campaign_name(_: click.Context, __: click.Parameter, given: Any) -> Any:
     """A campaign's file stands for the campaign."""
     if isinstance(given, tuple):
         return tuple(_campaign_name(_, __, each) for each in given)
-    if not (given and given.lower().endswith((".yaml", ".yml")) and Path(given).is_file()):
+    if not (given and is_yaml(given) and Path(given).is_file()):
         return given
-    from labtide_campaign.yaml_file import read_yaml
+    from labtide_campaign.yaml_file import read_campaign_keys
 
-    data = read_yaml(Path(given))
-    return str((isinstance(data, dict) and data.get("name")) or Path(given).stem)
+    return str(read_campaign_keys(Path(given))["name"])
 
 
 campaign_argument = functools.partial(click.argument, callback=_campaign_name)

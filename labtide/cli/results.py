@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from labtide.cli.reach import answer, campaign_argument, client_command, pairs
+from labtide_campaign.files import is_yaml
 
 if TYPE_CHECKING:
     from labtide.client import Client
@@ -62,7 +63,7 @@ def worksheet(client: "Client", campaign: str, file: Path) -> Any:
     """
     from labtide.cli.campaigns import load_checked
 
-    if campaign.lower().endswith((".yaml", ".yml")):
+    if is_yaml(campaign):
         campaign = client.submit(load_checked(Path(campaign))).name
     experiments = client.worksheet(campaign, file)
     click.echo(

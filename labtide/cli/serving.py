@@ -99,6 +99,8 @@ def serve(**options: Any) -> None:
 def run(files: tuple[Path, ...], replay: Path | None, export: Path | None, **options: Any) -> None:
     """Run campaigns to their end, on the instruments that connect. Run again, it resumes."""
     from labtide.cli.local_lab import LocalLab, replayed
+    from labtide.cli.show import say
+    from labtide_campaign.export import write_export
     from labtide_campaign.table_writer import check_writable
 
     if export and export.resolve() in [path.resolve() for path in (*files, replay) if path]:
@@ -107,9 +109,11 @@ def run(files: tuple[Path, ...], replay: Path | None, export: Path | None, **opt
         check_writable(export)
     campaigns = [load_checked(path, for_scheduler=replay is None) for path in files]
     replays = [replayed(campaign, replay) for campaign in campaigns] if replay else []
-    LocalLab(endpoint_of(options), **options).run(
-        [campaign for campaign, _ in replays] or campaigns, [instrument for _, instrument in replays], export
-    )
+    lab = LocalLab(endpoint_of(options), **options)
+    with lab.ran([campaign for campaign, _ in replays] or campaigns, [replay for _, replay in replays]) as experiments:
+        if export:
+            write_export(experiments, export)
+            say("", f"Wrote {len(experiments)} experiments to {export}")
 
 
 @click.command()
@@ -126,4 +130,5 @@ def demo(keep: bool, **options: Any) -> None:
     with tempfile.TemporaryDirectory(prefix="labtide-demo-") as scratch:  # simulated results stay out of a real lab
         options |= {"home": options["home"] or Path(scratch), "store": options["store"] if given else None}
         lab = LocalLab(endpoint_of(options), **options, shows_key=True)
-        lab.run(scene.campaigns(), scene.instruments(), epilogue=scene.comparison, keep=keep)
+        with lab.ran(scene.campaigns(), scene.instruments(), keep) as experiments:
+            say(*scene.comparison(experiments))

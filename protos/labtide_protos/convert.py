@@ -25,7 +25,7 @@ def from_message(message: Message, kind: type[T]) -> T:
     return msgspec.convert(plain(message), kind)
 
 
-def as_rows(rows: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+def row_fields(rows: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """For a field of `Row` messages."""
     return [{"cells": {name: plain_number(cell) for name, cell in row.items() if cell is not None}} for row in rows]
 

@@ -8,11 +8,10 @@ from typing import Any
 import ray
 
 from labtide_campaign.errors import InvalidInput, LabtideError, Unavailable
-from labtide_campaign.experiments import Conditions
 from labtide_campaign.views import Insight
 from labtide_workers.actors import LlmWorker, Parcel, PlannerWorker
 from labtide_workers.advice.queries import Completion, Endpoint, Prompt
-from labtide_workers.planning.requests import Plan, Request
+from labtide_workers.planning.requests import Plan, Question, Request
 
 _CPUS = 0.1
 """What a planner reserves: little, so that there is room for it on another node when its own is lost."""
@@ -50,11 +49,11 @@ class RayWorkers:
     async def plan(self, planner: int, requests: Sequence[Request]) -> list[Plan]:
         return list(await self._ask(planner, requests, self._planners[planner].plan.remote))
 
-    async def explain(self, request: Request, conditions: Sequence[Conditions] | None) -> Insight:
+    async def explain(self, request: Request, question: Question) -> Insight:
         try:
             await self.ready(spare := self.planners)
             method = self._planners[spare].explain
-            answer: Insight | LabtideError = await self._ask(spare, [request], lambda p: method.remote(*p, conditions))
+            answer: Insight | LabtideError = await self._ask(spare, [request], lambda p: method.remote(*p, question))
         except ray.exceptions.RayActorError:
             raise Unavailable("the planner died while it worked on this; ask again") from None
         if isinstance(answer, LabtideError):

@@ -2,12 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
 
-from labtide_campaign.experiments import Conditions
 from labtide_campaign.home import Home
 from labtide_campaign.views import Insight
-from labtide_scheduler.core.beliefs import Beliefs, questions
+from labtide_scheduler.core.beliefs import Beliefs, overview
 from labtide_scheduler.core.campaign_state import CampaignState
 from labtide_scheduler.core.waiting import Live
 from labtide_scheduler.dispatch import Dispatcher
@@ -19,7 +17,7 @@ from labtide_scheduler.metrics import Metrics
 from labtide_scheduler.planning_desk import PlanningDesk
 from labtide_scheduler.survey import Surveyor
 from labtide_scheduler.workers import Workers
-from labtide_workers.planning.requests import Request
+from labtide_workers.planning.requests import Question, Request
 
 
 class Scheduler:
@@ -57,16 +55,17 @@ class Scheduler:
         )
 
     async def beliefs(self, state: CampaignState) -> Beliefs | None:
-        return Beliefs.of(state.campaign, [await self.explain(*question) for question in questions(state)])
+        campaign, asked = state.campaign, overview(state)
+        return Beliefs.of(campaign, await self.explain(*asked)) if asked else None
 
-    async def explain(self, request: Request, conditions: Sequence[Conditions] | None) -> Insight:
+    async def explain(self, request: Request, question: Question) -> Insight:
         """In this process, if the journal was opened for one command and so has no workers."""
         if self.workers is not None:
-            return await self.workers.explain(request, conditions)
+            return await self.workers.explain(request, question)
 
         def here() -> Insight:
             from labtide_workers.planning.insight import explain  # it loads torch
 
-            return explain(request, conditions)
+            return explain(request, question)
 
         return await asyncio.to_thread(here)

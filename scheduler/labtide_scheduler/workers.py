@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from labtide_campaign.experiments import Conditions
 from labtide_campaign.views import Insight
 from labtide_workers.advice.queries import Completion, Endpoint, Prompt
-from labtide_workers.planning.requests import Plan, Request
+from labtide_workers.planning.requests import Plan, Question, Request
 
 
 class Workers(Protocol):
@@ -22,7 +21,7 @@ class Workers(Protocol):
 
     async def plan(self, planner: int, requests: Sequence[Request]) -> list[Plan]: ...
 
-    async def explain(self, request: Request, conditions: Sequence[Conditions] | None) -> Insight: ...
+    async def explain(self, request: Request, question: Question) -> Insight: ...
 
     async def complete(self, prompt: Prompt) -> Completion: ...
 

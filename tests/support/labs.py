@@ -102,8 +102,8 @@ class InProcessWorkers:
     async def plan(self, planner, requests):
         return await asyncio.to_thread(plan, requests)
 
-    async def explain(self, request, conditions):
-        return await asyncio.to_thread(explain, request, conditions)
+    async def explain(self, request, question):
+        return await asyncio.to_thread(explain, request, question)
 
     async def complete(self, prompt):
         return await self._chat.complete(prompt)

@@ -12,10 +12,9 @@ import ray
 
 from labtide_campaign.campaign import Campaign
 from labtide_campaign.errors import InvalidInput, LabtideError
-from labtide_campaign.experiments import Conditions
 from labtide_campaign.views import Insight
 from labtide_workers.advice.queries import Completion, Endpoint, Prompt
-from labtide_workers.planning.requests import Plan, Request
+from labtide_workers.planning.requests import Plan, Question, Request
 
 log = logging.getLogger("labtide_workers")
 
@@ -68,10 +67,10 @@ class PlannerWorker:
             self._unlogged, self._logged_at = Counter(), began
         return plans
 
-    def explain(self, parcel: Parcel, conditions: Sequence[Conditions] | None) -> Insight | LabtideError | None:
+    def explain(self, parcel: Parcel, question: Question) -> Insight | LabtideError | None:
         try:
             return (
-                None if (asked := self._unpack([parcel])) is None else self._explain(asked[0], conditions, self._device)
+                None if (asked := self._unpack([parcel])) is None else self._explain(asked[0], question, self._device)
             )
         except LabtideError as error:
             return error

@@ -28,6 +28,7 @@ from labtide_scheduler.core.events import Event, Exchanged
 from labtide_scheduler.core.lab import Lab
 from labtide_scheduler.guidance.library import RECALLED
 from labtide_workers.knowledge.notes import passages, tidy_triples
+from labtide_workers.planning.requests import Question
 
 MAX_DOCUMENT = 48 * 2**20
 """Characters in a campaign, with its tables."""
@@ -84,8 +85,9 @@ class CampaignService(Operating, Results, CampaignServiceServicer):
         state = self._engine.lab.campaign(request.campaign)
         if len(request.rows) > MAX_RESULTS:
             raise InvalidInput(f"ask for at most {MAX_RESULTS:,} predictions at a time")
-        conditions = [state.campaign.space.read(cells) for cells in cells_of(request.rows)] or None
-        return await self._scheduler.explain(decisions.decide(state, 0).request, conditions)
+        conditions = [state.campaign.space.read(cells) for cells in cells_of(request.rows)]
+        question = Question(conditions, reports=not conditions)
+        return await self._scheduler.explain(decisions.decide(state, 0).request, question)
 
     @answers(pb.CampaignReport)
     async def Report(self, request: pb.CampaignName) -> Any:

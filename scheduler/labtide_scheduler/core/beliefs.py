@@ -1,6 +1,6 @@
 """What to ask the model so as to show what it believes, and its answers in that form."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Self
@@ -12,10 +12,7 @@ from labtide_campaign.experiments import Conditions, Experiment, State, Value
 from labtide_campaign.views import Insight, ModelReport, Prediction
 from labtide_scheduler.core import decisions
 from labtide_scheduler.core.campaign_state import CampaignState
-from labtide_workers.planning.requests import OPENING, Evidence, Request
-
-Question = tuple[Request, Sequence[Conditions] | None]
-"""The arguments of `explain`."""
+from labtide_workers.planning.requests import OPENING, Evidence, Question, Request
 
 _STEPS = 25
 _MOST_CHOICES = 200
@@ -31,30 +28,28 @@ class Beliefs:
     """For each parameter: predictions along it, with the others as in `through`."""
 
     @classmethod
-    def of(cls, campaign: Campaign, answers: Sequence[Insight]) -> Self | None:
-        """From the answers to `questions`."""
-        if not answers:
-            return None
-        predictions = iter(answers[1].predictions)
+    def of(cls, campaign: Campaign, answer: Insight) -> Self:
+        """From the answer to `overview`."""
+        predictions = iter(answer.predictions)
         through = next(predictions).parameters
         slices = {name: list(islice(predictions, len(_along(campaign, name)))) for name in campaign.parameters}
-        return cls(campaign, answers[0].models, through, slices)
+        return cls(campaign, answer.models, through, slices)
 
 
 def has_model(state: CampaignState) -> bool:
     return len(list(islice(_completed(state), OPENING))) == OPENING
 
 
-def questions(state: CampaignState) -> list[Question]:
+def overview(state: CampaignState) -> tuple[Request, Question] | None:
     if not has_model(state):
-        return []
+        return None
     campaign, request = state.campaign, decisions.decide(state, 0).request
     through = next(chain(state.front(), _completed(state))).parameters
     sweeps = [through | {name: value} for name in campaign.parameters for value in _along(campaign, name)]
-    return [(request, None), (request, [through, *sweeps])]
+    return request, Question([through, *sweeps], reports=True)
 
 
-def forecast(state: CampaignState, experiment: Experiment) -> Question | None:
+def forecast(state: CampaignState, experiment: Experiment) -> tuple[Request, Question] | None:
     """For its prediction from the results that came before it was proposed, if those were enough for a model."""
     request = decisions.decide(state, 0).request
     earlier = np.array([e.finished_at <= experiment.proposed_at for e in state.evidence.values()], dtype=bool)
@@ -62,7 +57,7 @@ def forecast(state: CampaignState, experiment: Experiment) -> Question | None:
     if (earlier & ~infeasible).sum() < OPENING:
         return None
     evidence = Evidence(points[earlier], values[earlier], infeasible[earlier])
-    return replace(request, evidence=evidence, hyperparameters=()), [experiment.parameters]
+    return replace(request, evidence=evidence, hyperparameters=()), Question([experiment.parameters])
 
 
 def _completed(state: CampaignState) -> Iterator[Experiment]:

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 import msgspec
 
 from labtide_campaign.advice import Advice
-from labtide_campaign.campaign import TABLES, Campaign
+from labtide_campaign.campaign import Campaign
 from labtide_campaign.errors import InvalidInput, Refused
 from labtide_campaign.experiments import Experiment, Origin, State
+from labtide_campaign.table_keys import TABLES
 from labtide_campaign.tables import rows_of
 from labtide_campaign.views import Status
 from labtide_scheduler.core import events as ev

@@ -12,9 +12,8 @@ short of it even under good advice, and the opening experiments, which tell most
 import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from labtide_campaign.axis import Array
+from labtide_campaign.goals import net_wins
 
 MEMORY = 0.97
 """What is left of earlier evidence after each result, so that lost trust can return."""
@@ -27,17 +26,11 @@ _MOST_CREDIT = 2.0
 def trust(backings: Sequence[Mapping[str, float]], scores: Array) -> dict[str, float]:
     """For results in order: who backed each, and its scores, NaN if it was infeasible. Unlisted advisers have 1."""
     evidence: dict[str, float] = {}
-    for backing, standing in zip(backings, _standings(scores).tolist(), strict=True):
+    standings = math.sqrt(3) * net_wins(scores) / max(1, len(scores))  # a mean of 0, and a deviation of about 1
+    for backing, standing in zip(backings, standings.tolist(), strict=True):
         for adviser in evidence:
             evidence[adviser] = MEMORY * evidence[adviser] + (1 - MEMORY) * _GOODWILL
         for adviser, push in backing.items():
             ratio = max(-_MOST_PER_RESULT, min(_MOST_PER_RESULT, push * standing))
             evidence[adviser] = min(_MOST_CREDIT, evidence.get(adviser, 0.0) + ratio)
     return {adviser: min(1.0, math.exp(2 * total)) for adviser, total in evidence.items()}
-
-
-def _standings(scores: Array) -> Array:
-    """Ranks, scaled to a mean of 0 and a deviation of about 1, and averaged over the objectives."""
-    scores = np.nan_to_num(scores, nan=-np.inf)
-    wins = (scores[:, None] > scores).sum(axis=1) - (scores[:, None] < scores).sum(axis=1)
-    return np.asarray(math.sqrt(3) * wins.mean(axis=1) / max(1, len(scores)))

@@ -11,12 +11,12 @@ from aiohttp import web
 from labtide_campaign import sheets, worksheet
 from labtide_campaign.campaign import Campaign
 from labtide_campaign.errors import InvalidInput, NotFound, Refused
-from labtide_campaign.experiments import Experiment, State
+from labtide_campaign.experiments import Experiment, settled_as
 from labtide_campaign.files import file_name
 from labtide_campaign.space import finite
 from labtide_campaign.table_writer import write_table
 from labtide_campaign.views import Verdict
-from labtide_protos.convert import as_rows, from_message, to_message
+from labtide_protos.convert import from_message, row_fields, to_message
 from labtide_protos.v1 import campaign_pb2 as pb
 from labtide_protos.v1.common_pb2 import Outcome
 from labtide_scheduler.access import rules
@@ -129,9 +129,7 @@ class Actions:
         return await written(name, lambda path: write_table(path, worksheet.rows(campaign, experiments)))
 
     async def _settle(self, form: Form) -> str:
-        if (state := form["state"]) not in (State.COMPLETED, State.INFEASIBLE, State.FAULTED, State.CANCELLED):
-            raise InvalidInput(f"an experiment can't be settled as {state[:100]!r}")
-        outcome = {"experiment": form["experiment"], "state": state, "results": form.results()}
+        outcome = {"experiment": form["experiment"], "state": settled_as(form["state"]), "results": form.results()}
         settled = await self._call("Settle", to_message(Outcome, outcome | {"detail": form["reason"]}))
         return f"{settled.id} is {settled.state}."
 
@@ -146,7 +144,7 @@ class Actions:
         self, method: str, campaign: Campaign, rows: Sequence[Mapping[str, Any]], lines: Sequence[int] | None = None
     ) -> str:
         """Without `lines`, it is one row that was typed."""
-        fields = {"campaign": campaign.name, "rows": await asyncio.to_thread(as_rows, rows)}
+        fields = {"campaign": campaign.name, "rows": await asyncio.to_thread(row_fields, rows)}
         request = await asyncio.to_thread(to_message, pb.ImportRequest, fields)
         verdicts = from_message(await self._call(method, request), dict[str, list[Verdict]])["verdicts"]
         if lines is not None:

@@ -11,12 +11,14 @@ from aiohttp import web
 from multidict import MultiDictProxy
 
 from labtide_campaign.attachments import check_attachment
-from labtide_campaign.campaign import TABLES, Campaign
+from labtide_campaign.campaign import Campaign
 from labtide_campaign.cells import Column
 from labtide_campaign.errors import InvalidInput
+from labtide_campaign.files import is_yaml
 from labtide_campaign.sheets import result_rows
 from labtide_campaign.space import finite
-from labtide_campaign.yaml_file import read_yaml
+from labtide_campaign.table_keys import TABLES
+from labtide_campaign.yaml_file import read_campaign_keys
 
 
 class Form:
@@ -46,14 +48,14 @@ class Form:
     def campaign(self) -> Campaign:
         """Its tables come from among the files that were sent with it, and never from this computer."""
         with self._saved() as (folder, files):
-            documents = [file for file in files if file.suffix.lower() in (".yaml", ".yml")]
+            documents = list(filter(is_yaml, files))
             if self["text"].strip():
                 (path := folder / "campaign.yaml").write_text(self["text"], "utf-8", "replace")
                 documents.append(path)
             if len(documents) != 1:
                 raise InvalidInput("give one campaign: as a .yaml file, or as text")
-            data = read_yaml(documents[0])
-            for key in TABLES if isinstance(data, dict) else ():
+            data = read_campaign_keys(documents[0])
+            for key in TABLES:
                 if isinstance(data.get(key), str):
                     data[key] = PureWindowsPath(data[key]).name
                     if data[key] not in [file.name for file in files]:

@@ -126,8 +126,8 @@ class Views:
         state, files = lab.state_of(e), list(lab.files.get(e.id, ()))
 
         async def predict() -> Any:
-            question = beliefs.forecast(state, e)
-            return question and (await self._scheduler.explain(*question)).predictions[0]
+            asked = beliefs.forecast(state, e)
+            return asked and (await self._scheduler.explain(*asked)).predictions[0]
 
         def read_history() -> Awaitable[Any]:
             return self._engine.recorded(lambda events: audit.history(events, {e.id}, 1000), e.id.encode())

@@ -8,6 +8,7 @@ import numpy as np
 
 from labtide_campaign.advice import Condition, Region, describe
 from labtide_campaign.campaign import Campaign
+from labtide_campaign.goals import net_wins
 from labtide_workers.planning.requests import Evidence
 
 DECISIVE = 1.645
@@ -36,15 +37,7 @@ def compare(campaign: Campaign, evidence: Evidence, where: Region) -> Finding:
     within, beyond = int(inside.sum()), int((~inside).sum())
     if min(within, beyond) < 2:
         return Finding(0.0, f"untested: {within} of {len(inside)} results have {describe(where)}")
-    scores = np.nan_to_num(goals.scores(evidence.values), nan=-np.inf)
-    wins = 0.0
-    for column in scores.T:
-        others = np.sort(column[~inside])
-        wins += (
-            float((others.searchsorted(column[inside], "left") + others.searchsorted(column[inside], "right")).sum())
-            / 2
-        )
-    share = wins / (scores.shape[1] * within * beyond)
+    share = 0.5 + float(net_wins(goals.scores(evidence.values))[inside].sum()) / (2 * within * beyond)
     z = (share - 0.5) * math.sqrt(12 * within * beyond / (within + beyond + 1))
     return Finding(
         z, f"{within} results with {describe(where)} beat the {beyond} others in {share:.0%} of pairs (z = {z:.1f})"

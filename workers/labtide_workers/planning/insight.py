@@ -15,7 +15,7 @@ from labtide_workers.planning.batch import Batch
 from labtide_workers.planning.outputs import Output, limit_outputs, objective_output, standard_errors
 from labtide_workers.planning.picker import Picker
 from labtide_workers.planning.problem import Problem, with_related
-from labtide_workers.planning.requests import Request
+from labtide_workers.planning.requests import Question, Request
 from labtide_workers.surrogate.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -107,13 +107,13 @@ class _Model:
         return reports
 
 
-def explain(request: Request, conditions: Sequence[Conditions] | None, device: torch.device | str = "cpu") -> Insight:
-    """Predictions at `conditions`, or without them a report on each modelled result."""
+def explain(request: Request, question: Question, device: torch.device | str = "cpu") -> Insight:
     with torch.no_grad():
         model = _Model(request, torch.device(device))
-        if conditions is None:
-            return Insight(predictions=[], models=model.reports())
-        return Insight(predictions=model.predictions(conditions), models={})
+        return Insight(
+            predictions=model.predictions(question.conditions) if question.conditions else [],
+            models=model.reports() if question.reports else {},
+        )
 
 
 def shifted_model(request: Request, device: torch.device | str = "cpu") -> "ShiftedGP":

@@ -51,6 +51,16 @@ class Request:
     """From the last plan."""
 
 
+@dataclass(frozen=True)
+class Question:
+    """What people ask of the model."""
+
+    conditions: Sequence[Conditions] = ()
+    """To predict at."""
+    reports: bool = False
+    """Whether to say, for each result, what matters and how well the model fits."""
+
+
 @dataclass
 class Plan:
     conditions: list[Conditions] = field(default_factory=list)
