@@ -31,6 +31,8 @@ from tests.support.endpoints import ScriptedEndpoint
 from tests.support.labs import Program, fetch, free_port, scrape, until
 
 CAMPAIGNS, INSTRUMENTS, EARLIER = 1000, 100, 22
+SPELL = 2.0
+"""Seconds between an open page's requests."""
 NAMES = [f"x{n}" for n in range(1, 7)]
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -108,11 +110,11 @@ class Lab(contextlib.ExitStack):
         return time.time(), {name: sum(sum(p.cpu_times()[:2]) for p in part) for name, part in parts.items()}
 
     def gaps(self, since):
-        """For each run: the seconds that its instrument had been idle, and the seconds that it took."""
+        """For each run: the seconds that its instrument had been idle, its own seconds, and when the idling began."""
         last, found = {}, []
         for instrument, _, began, ended in self.runs():
             if last.get(instrument, 0) > since:
-                found.append((began - last[instrument], ended - began))
+                found.append((began - last[instrument], ended - began, last[instrument]))
             last[instrument] = ended
         return np.array(found).T
 
@@ -186,29 +188,34 @@ def _answers(lab):
 
 def half(options):
     """Experiments that take as long as gives --rate, which should be half of what `full` reached."""
-    with Lab(options) as lab:
+    paths = ["", "?campaigns=2", "?instruments=2", "campaign?name=c1", "metrics"] * options.look
+    stop = threading.Event()
+    with Lab(options) as lab, ThreadPoolExecutor(5) as pool:
         lab.submit(map(campaign, range(CAMPAIGNS)))
         lab.connect(INSTRUMENTS / options.rate)
-        stop = threading.Event()
-        with ThreadPoolExecutor() as pool:
-            paths = ["", "", "", "campaign?name=c1", "metrics"] * options.look
-            readers = [pool.submit(_read, lab.client.page(), path, stop) for path in paths]
-            (began, _), (ended, _) = lab.after(3 * CAMPAIGNS), lab.after(options.rounds * CAMPAIGNS)
-            stop.set()
-        idle, _ = lab.gaps(began)
-    for path in dict.fromkeys(paths):
-        seconds = [s for p, r in zip(paths, readers, strict=True) if p == path for at, s in r.result() if at > began]
+        readers = [pool.submit(_read, lab.client.page(), path, stop) for path in paths]
+        (began, _), (ended, _) = lab.after(3 * CAMPAIGNS), lab.after(options.rounds * CAMPAIGNS)
+        stop.set()
+        idle, _, since = lab.gaps(began)
+    print(f"At {len(idle) / (ended - began):.0f} a second, from a result to the next run")
+    spells = {"Unwatched": idle[~_watched(since)], "Watched": idle[_watched(since)]} if paths else {"All": idle}
+    for name, seconds in spells.items():
+        median, p90, p99 = 1000 * np.quantile(seconds, [0.5, 0.9, 0.99])
+        print(f"{name}: median {median:.1f} ms, p90 {p90:.1f} ms, p99 {p99:.0f} ms, of {len(seconds):,}")
+    for path, reader in zip(paths, readers, strict=True):
+        seconds = [seconds for at, seconds in reader.result() if at > began]
         print(f"/{path}: median {1000 * np.median(seconds):.0f} ms, longest {1000 * max(seconds):.0f} ms")
-    median, p99 = 1000 * np.quantile(idle, [0.5, 0.99])
-    print(
-        f"At {len(idle) / (ended - began):.0f} a second, result to next run: median {median:.0f} ms, p99 {p99:.0f} ms"
-    )
+
+
+def _watched(at):
+    """Readers come and go in spells, so that the machine's drift falls on both sides alike."""
+    return at % (2 * SPELL) < SPELL
 
 
 def _read(link, path, stop):
-    """As an open page does. Returns when each answer came, and the seconds that it took."""
+    """As an open page does, once in each spell. Returns when each answer came, and the seconds that it took."""
     (url, _, key), seconds = link.partition("#key="), []
-    while not stop.wait(random.uniform(1.5, 2.5)):
+    while not stop.wait(-time.time() % (2 * SPELL) + random.uniform(0, SPELL - 0.3)):
         began = time.perf_counter()
         fetch(url + path, key).read()
         seconds.append((time.time(), time.perf_counter() - began))
@@ -224,7 +231,7 @@ def busy(options):
                 lab.submit(map(campaign, range(CAMPAIGNS)))
                 lab.connect(10)
                 lab.after(options.rounds * INSTRUMENTS)
-                idle, working = lab.gaps(0)
+                idle, working, _ = lab.gaps(0)
             print(f"The endpoint {name}: busy {working.sum() / (working + idle).sum():.2%} over {len(idle)} runs")
 
 
@@ -252,7 +259,7 @@ def main():
     parser.add_argument("--history", type=int, default=0, help="experiments of finished campaigns to store first")
     parser.add_argument("--rate", type=float, default=100, help="experiments a second, for `half`")
     parser.add_argument("--rounds", type=int, default=13, help="experiments for each campaign; in `busy`, instrument")
-    parser.add_argument("--look", action="store_true", help="in `half`: with four pages open, and /metrics read")
+    parser.add_argument("--look", action="store_true", help="in `half`: pages are read, in spells")
     parser.add_argument("--planners", type=int)
     parser.add_argument("--store", help="an empty Redis database")
     parser.add_argument("--folder", help="on the disk to measure")

@@ -48,7 +48,7 @@ class Crew:
         with self._work:
             self._begin()
             gc.freeze()  # or every full collection would walk the lab's history, and all of Ray's modules
-            gc.set_threshold(30_000)  # so that a page's objects die young, and set off no full collection
+            gc.set_threshold(2000, 2, 500)  # every collection halts dispatch, so they are short, and the full ones rare
             try:
                 yield
             finally:

@@ -133,6 +133,7 @@ class Host:
             self.settings.home.address_file.unlink(missing_ok=True)
 
     async def _settle(self) -> None:
+        self.scheduler.surveyor.close()
         with contextlib.suppress(Exception):
             await asyncio.wait_for(self.scheduler.engine.committed(), 5)
 

@@ -2,6 +2,8 @@
 
 import collections
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector, generate_latest
@@ -73,11 +75,21 @@ class Metrics:
                     self._llm_seconds.observe(exchange.seconds)
                     self._llm_tokens.inc(exchange.tokens)
 
-    def exposition(self, survey: "Survey", journal_works: bool) -> bytes:
-        return generate_latest(self._registry) + generate_latest(_Present(survey, journal_works))
+    def exposition(self, survey: "Survey", journal_works: bool) -> Iterator[bytes]:
+        """One metric at a time."""
+        for metric in chain(self._registry.collect(), _Present(survey, journal_works).collect()):
+            yield generate_latest(_Single(metric))
 
 
-class _Present(Collector):
+@dataclass
+class _Single(Collector):
+    metric: Metric
+
+    def collect(self) -> list[Metric]:
+        return [self.metric]
+
+
+class _Present:
     """How the lab stands."""
 
     def __init__(self, survey: "Survey", journal_works: bool) -> None:

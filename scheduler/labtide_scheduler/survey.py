@@ -1,6 +1,7 @@
 """A look at the whole lab, taken a little at a time so that dispatch goes on meanwhile."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass, field
@@ -18,18 +19,18 @@ from labtide_scheduler.engine import Engine
 
 T = TypeVar("T")
 
-FRESH = 1.0
-"""Seconds for which callers share one survey."""
-_SLICE = 0.001
+_SLICE, _PAUSE = 0.0003, 0.001
+_LIFE, _LONGEST_LIFE = 0.006, 6.0
+"""Seconds for which callers share a survey: for each campaign and instrument in it, and at most."""
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
-    """Leaves the event loop to others after each millisecond. A thread would hold it up more, by taking the GIL."""
+    """Leaves the event loop to others most of the time. A thread would hold it up more, by taking the GIL."""
     due = time.monotonic() + _SLICE
     for item in items:
         yield item
         if time.monotonic() > due:
-            await asyncio.sleep(_SLICE)
+            await asyncio.sleep(_PAUSE)
             due = time.monotonic() + _SLICE
 
 
@@ -46,21 +47,35 @@ class Survey:
 class Surveyor:
     def __init__(self, engine: Engine, live: Callable[[], Live]) -> None:
         self._engine, self._live = engine, live
-        self._last: Survey | None = None
-        self._turn, self._forgotten = asyncio.Lock(), 0.0
+        self._last, self._begun, self._forgotten = Survey(0.0), -math.inf, -math.inf
+        self._task: asyncio.Task[None] | None = None
 
     def forget(self) -> None:
         """So that whoever has just acted sees what followed."""
-        self._forgotten = time.time()
+        self._forgotten = time.monotonic()
 
-    async def look(self, *, anew: bool = False) -> Survey:
-        async with self._turn:
-            now = time.time()
-            if anew or self._last is None or not max(self._forgotten, now - FRESH) < self._last.at <= now:
-                self._last = await self._survey()
-            return self._last
+    async def look(self) -> Survey:
+        """A large lab's survey is shared for a while, and is still given out while the next is taken."""
+        now, lab = time.monotonic(), self._engine.lab
+        life = min(_LONGEST_LIFE, _LIFE * (len(lab.campaigns) + len(lab.instruments)))
+        oldest = max(self._forgotten, now - life)
+        if self._begun < now - life / 2:
+            self._renewal()
+        while self._begun < oldest:
+            await asyncio.shield(self._renewal())
+        return self._last
 
-    async def _survey(self) -> Survey:
+    def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    def _renewal(self) -> asyncio.Task[None]:
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._survey())
+        return self._task
+
+    async def _survey(self) -> None:
+        begun = time.monotonic()
         lab, live = self._engine.lab, self._live()
         survey, jobs = Survey(live.now), dict[tuple[str, str | None], list[Job]]()
         async for state in paced(list(lab.campaigns.values())):
@@ -77,4 +92,4 @@ class Surveyor:
                 survey.idle_with_work.append(view.name)
         urgency = list(Kind)
         survey.needs.sort(key=lambda need: (urgency.index(need.kind), need.since))
-        return survey
+        self._last, self._begun = survey, begun

@@ -49,6 +49,8 @@ class Webhook:
             return delivered
 
     async def _announce(self, last: bool) -> bool:
+        if last:
+            self._scheduler.surveyor.forget()
         engine, matters = self._scheduler.engine, await self._matters()
         await engine.committed()
         told, seen, self._seen = engine.lab.announced, self._seen, set(matters)
@@ -61,7 +63,7 @@ class Webhook:
         return True
 
     async def _matters(self) -> dict[str, dict[str, Any]]:
-        survey = await self._scheduler.surveyor.look(anew=True)
+        survey = await self._scheduler.surveyor.look()
         matters = {n.key: _matter(n.kind, n.text, n.campaign, n.instrument, n.experiment) for n in survey.needs}
         for state in survey.waits:
             if state.status is Status.FINISHED and time.time() - state.status_at < _NEWS:

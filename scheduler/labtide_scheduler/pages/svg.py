@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 ACCENT, MUTED, WARM, INK, RULE = "#0b7285", "#97a3ad", "#d9480f", "#52606b", "#e4e9ed"
 WIDTH = 400
@@ -20,11 +20,11 @@ class Svg(Markup):
 
 def tag(name: str, *content: str, **attributes: object) -> Markup:
     """Everything that isn't `Markup` is escaped."""
-    listed = Markup().join(
-        Markup(' {}="{}"').format(key.replace("_", "-"), f"{value:.1f}" if isinstance(value, float) else value)
+    listed = "".join(
+        ' {}="{}"'.format(key.replace("_", "-"), round(value, 1) if isinstance(value, float) else escape(value))
         for key, value in attributes.items()
     )
-    return Markup("<{0}{1}>{2}</{0}>").format(name, listed, Markup().join(content))
+    return Markup(f"<{name}{listed}>{''.join(map(escape, content))}</{name}>")
 
 
 def picture(title: str, height: float, parts: Sequence[Markup]) -> Svg:

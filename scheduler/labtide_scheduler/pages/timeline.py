@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from html import escape
+from itertools import cycle
 from urllib.parse import quote
 
 from markupsafe import Markup
@@ -11,13 +13,10 @@ from labtide_campaign.experiments import State
 from labtide_scheduler.core.instrument_state import RECENT, InstrumentState
 from labtide_scheduler.core.lab import Lab
 
-_COLOURS = 8
+_COLOURS = [f"c{n}" for n in range(8)]
+"""CSS classes, which campaigns get in the order of their submission."""
+_WIDTH = 10_000
 _TROUBLE = (State.FAULTED, State.UNKNOWN)
-
-
-def colour_of(lab_order: int) -> str:
-    """The CSS class of the campaign that was submitted at this position."""
-    return f"c{lab_order % _COLOURS}"
 
 
 @dataclass(frozen=True)
@@ -32,27 +31,35 @@ class Timeline:
         used = [instrument for instrument in instruments if instrument.recent]
         firsts = sorted(instrument.recent[0].started_at for instrument in used) or [now]
         cut_short = 2 * sum(len(instrument.recent) == RECENT for instrument in used) > len(used)
-        end = max((run.ended_at or now for instrument in used for run in instrument.recent), default=now)
+        ends = (run.ended_at or now for instrument in used for run in instrument.recent)
+        end = now if any(instrument.runs for instrument in used) else max(ends, default=now)
         start = firsts[len(firsts) // 2 if cut_short else 0]
-        return cls(start, max(end, start + 1), {name: colour_of(n) for n, name in enumerate(lab.campaigns)})
+        return cls(start, max(end, start + 1), dict(zip(lab.campaigns, cycle(_COLOURS))))
 
     def strip(self, lab: Lab, instrument: InstrumentState) -> Markup:
         """Runs that overlap stand in lanes. It is put together by hand, since a lab's page has thousands of them."""
         lanes: list[float] = []
-        bars, scale = [], 1000 / (self.end - self.start)
+        bars, start, scale = [], self.start, _WIDTH / (self.end - self.start)
         for run in instrument.recent:
-            began, ended = max(run.started_at, self.start), run.ended_at or self.end
-            if ended < self.start:
+            began, ended = max(run.started_at, start), run.ended_at or self.end
+            if ended < start:
                 continue
-            lane = next((n for n, free in enumerate(lanes) if free <= began), len(lanes))
+            lane = 0
+            while lane < len(lanes) and lanes[lane] > began:
+                lane += 1
             lanes[lane : lane + 1] = [ended]
             first = lab.experiments[run.experiments[0]]
             state = first.state if run.has(first) else "passed on"
-            kind = "trouble" if state in _TROUBLE else self.colours.get(first.campaign, "")
-            bars.append(
-                f'<a href="/experiment?id={quote(first.id)}" tabindex="-1"><rect class="{kind}" y="{lane}" height="1" '
-                f'x="{scale * (began - self.start):.1f}" width="{max(2, scale * (ended - began)):.1f}">'
-                f"<title>{escape(f'{first.campaign}: {first.id}, {state}')}</title></rect></a>"
-            )
-        box = f'class="strip" viewBox="0 0 1000 {len(lanes) or 1}" preserveAspectRatio="none"'
+            before, after = _bar(first.id, first.campaign, state, self.colours.get(first.campaign, ""))
+            x, width = int(scale * (began - start)), max(_WIDTH // 500, int(scale * (ended - began)))
+            bars.append(f'{before} y="{lane}" x="{x}" width="{width}"{after}')
+        box = f'class="strip" viewBox="0 0 {_WIDTH} {len(lanes) or 1}" preserveAspectRatio="none"'
         return Markup(f"<svg {box}>{''.join(bars)}</svg>")
+
+
+@lru_cache(2**13)
+def _bar(id: str, campaign: str, state: str, colour: str) -> tuple[str, str]:
+    """The markup before a run's position, and after."""
+    kind, title = "trouble" if state in _TROUBLE else colour, escape(f"{campaign}: {id}, {state}")
+    before = f'<a href="/experiment?id={quote(id)}" tabindex="-1"><rect class="{kind}" height="1"'
+    return before, f"><title>{title}</title></rect></a>"

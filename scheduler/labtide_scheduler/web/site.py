@@ -10,6 +10,7 @@ from labtide_scheduler.access import rules
 from labtide_scheduler.access.gate import Gate
 from labtide_scheduler.pages.layout import policy, render
 from labtide_scheduler.scheduler import Scheduler
+from labtide_scheduler.survey import paced
 from labtide_scheduler.web.actions import Actions
 from labtide_scheduler.web.answers import html
 from labtide_scheduler.web.calls import Calls
@@ -58,7 +59,8 @@ def application(scheduler: Scheduler, gate: Gate) -> web.Application:
         return answer
 
     async def metrics(_: web.Request) -> web.Response:
-        body = scheduler.metrics.exposition(await scheduler.surveyor.look(anew=True), not scheduler.engine.failure)
+        pieces = scheduler.metrics.exposition(await scheduler.surveyor.look(), not scheduler.engine.failure)
+        body = b"".join([piece async for piece in paced(pieces)])
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def session(_: web.Request) -> web.Response:

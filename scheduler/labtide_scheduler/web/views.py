@@ -86,8 +86,9 @@ class Views:
     async def _lab(self, request: web.Request) -> dict[str, Any]:
         survey, words = await self._scheduler.surveyor.look(), request.query.get("find", "").strip().casefold()
         lab, live = self._engine.lab, self._scheduler.live()
-        newest = reversed(lab.campaigns.values())
-        found = [state for state in newest if words in f"{state.name}\n{state.campaign.owner or ''}".casefold()]
+        found = list(reversed(lab.campaigns.values()))
+        if words:
+            found = [state for state in found if words in f"{state.name}\n{state.campaign.owner or ''}".casefold()]
         campaigns = page_of(sorted(found, key=lambda state: state.status not in _UNFINISHED), request, "campaigns")
         views = sorted((view for view in survey.instruments if view.name in lab.instruments), key=lambda v: v.name)
         instruments = page_of(views, request, "instruments")
