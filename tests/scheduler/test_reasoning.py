@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from labtide_scheduler.guidance import scribe
 from tests.support.browser import text_of
 from tests.support.campaigns import scheduled
 from tests.support.endpoints import GOOD, HILL, QUIRKS, completion, facts, purpose, sound_reply
@@ -96,6 +97,22 @@ def test_with_the_model_killed_at_any_stage_the_campaign_finishes_and_its_report
     assert "the budget of 6 is spent" in report
     assert f"{best.id} {best.results['result']:.6g} {best.parameters['x']:.6g} {best.parameters['y']:.6g}" in report
     assert "Conclusion The LLM wrote none (unreachable" in report
+
+
+def test_a_conclusion_is_asked_for_again_once_the_endpoint_is_back(advised, endpoint, monkeypatch):
+    def away(request):
+        raise ConnectionResetError
+
+    monkeypatch.setattr(scribe, "RETRY", 0.5)
+    endpoint.answer(conclusion=away)
+    advised.client.submit(scheduled())
+    advised.connect(Bench())
+    advised.finish()
+    assert "The LLM wrote none (unreachable" in text_of(advised.client.report("bowl"))
+    endpoint.answer()
+    until(lambda: "A scripted conclusion." in advised.client.report("bowl"))
+    asked = [exchange.failure for exchange in advised.client.transcript("bowl") if exchange.purpose == "conclusion"]
+    assert asked == ["unreachable"] * (len(asked) - 1) + [""]
 
 
 def test_once_its_tokens_are_spent_a_campaign_is_plain_bo(advised, endpoint):

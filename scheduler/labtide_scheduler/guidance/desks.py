@@ -40,5 +40,5 @@ class Guidance:
 
     async def close(self) -> None:
         self.line.engine.listeners.remove(self.scribe.notice)
-        for part in (self.advice.queries, self.selection.queries, self.scribe.tasks, self.library):
+        for part in (self.advice.queries, self.selection.queries, self.scribe, self.library):
             await part.close()

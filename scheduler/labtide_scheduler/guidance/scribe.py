@@ -1,6 +1,7 @@
 """The LLM's writing, which no decision waits for: the overview, notes and their verification, and the conclusion."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
@@ -15,25 +16,39 @@ from labtide_scheduler.guidance.library import Library
 from labtide_scheduler.guidance.line import Answer, Line
 from labtide_scheduler.guidance.tasks import Tasks
 from labtide_workers.advice import prompts
-from labtide_workers.advice.queries import Purpose
+from labtide_workers.advice.queries import Failure, Purpose
 from labtide_workers.advice.replies import find_object
 from labtide_workers.knowledge.notes import read_notes
 from labtide_workers.knowledge.verifier import quoted_in
 
 NOTES_EVERY = 10
 """Results between one taking of notes and the next."""
+RETRY, _RETRIES_END = 60.0, 7 * 86_400
+"""Seconds from a campaign's end: a conclusion is first asked for again, and it is given up."""
+_PASSING = (Failure.TIMEOUT, Failure.UNREACHABLE, Failure.RATE_LIMITED)
 
 
 class Scribe:
     def __init__(self, line: Line, library: Library, concurrency: int) -> None:
         self._line, self._library = line, library
         self._turns = asyncio.Semaphore(max(1, concurrency // 2))  # the rest of the endpoint stays free for advice
-        self.tasks = Tasks()
+        self.tasks, self._retries = Tasks(), Tasks()
 
     def notice(self, touched: Sequence[CampaignState]) -> None:
         for state in touched:
             if state.name not in self.tasks and self._due(state):
                 self.tasks.start(state.name, self._work(state))
+            elif state.name not in self._retries and time.time() < _retry_at(state) < math.inf:
+                self._retries.start(state.name, self._notice_at(_retry_at(state), state))
+
+    async def close(self) -> None:
+        await self._retries.close()
+        await self.tasks.close()
+
+    async def _notice_at(self, when: float, state: CampaignState) -> None:
+        await asyncio.sleep(when - time.time())
+        del self._retries[state.name]
+        self.notice([state])
 
     def _due(self, state: CampaignState) -> Purpose | None:
         """Only for campaigns that have asked the LLM for advice, so naming a model doesn't send it old ones."""
@@ -43,7 +58,7 @@ class Scribe:
         finished = state.status is Status.FINISHED
         if options.strategy == "reasoning" and Purpose.OVERVIEW not in dialogue.written:
             return Purpose.OVERVIEW
-        if finished and dialogue.written_at(Purpose.CONCLUSION) != results:
+        if finished and (dialogue.written_at(Purpose.CONCLUSION) != results or _retry_at(state) <= time.time()):
             return Purpose.CONCLUSION
         noted = dialogue.written_at(Purpose.NOTES)
         if (
@@ -119,6 +134,15 @@ class Scribe:
     def _standing(self, note: Note) -> Standing | None:
         current = self._line.engine.lab.notes.get(note.id)
         return current.standing if current else None
+
+
+def _retry_at(state: CampaignState) -> float:
+    """If the endpoint was away when the conclusion was due. Each wait is about twice the last."""
+    written = state.dialogue.written.get(Purpose.CONCLUSION)
+    if state.status is not Status.FINISHED or not written or not written.failure.startswith(_PASSING):
+        return math.inf
+    waited = written.at - state.status_at
+    return written.at + max(RETRY, waited) if waited < _RETRIES_END else math.inf
 
 
 def _prose(text: str) -> str:
