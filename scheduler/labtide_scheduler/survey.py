@@ -20,8 +20,8 @@ from labtide_scheduler.engine import Engine
 T = TypeVar("T")
 
 _SLICE, _PAUSE = 0.0003, 0.001
-_LIFE, _LONGEST_LIFE = 0.006, 6.0
-"""Seconds for which callers share a survey: for each campaign and instrument in it, and at most."""
+_LIFE, _FEW, _LONGEST_LIFE = 0.006, 100, 6.0
+"""Seconds for which callers share a survey: for each campaign and instrument beyond a few, and at most."""
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
@@ -57,7 +57,7 @@ class Surveyor:
     async def look(self) -> Survey:
         """A large lab's survey is shared for a while, and is still given out while the next is taken."""
         now, lab = time.monotonic(), self._engine.lab
-        life = min(_LONGEST_LIFE, _LIFE * (len(lab.campaigns) + len(lab.instruments)))
+        life = min(_LONGEST_LIFE, _LIFE * max(0, len(lab.campaigns) + len(lab.instruments) - _FEW))
         oldest = max(self._forgotten, now - life)
         if self._begun < now - life / 2:
             self._renewal()

@@ -1,12 +1,13 @@
 """The metrics and the webhook."""
 
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from labtide import Unavailable
 from labtide_protos.v1 import instrument_pb2 as pb
-from labtide_scheduler import webhook
+from labtide_scheduler import survey, webhook
 from labtide_scheduler.core import needs
 from tests.support.browser import lose_one
 from tests.support.campaigns import scheduled
@@ -42,6 +43,31 @@ def test_the_number_of_series_does_not_grow_with_the_campaigns(lab):
     assert after.keys() == before.keys()
     assert after["labtide_campaigns_waiting", "no_instrument"] == after["labtide_needs", "no_instrument"] == 20
     assert after["labtide_wait_seconds_count"] == after["labtide_experiments_total", "completed"] == 26
+
+
+def test_a_large_labs_survey_is_shared_and_renewed_behind_its_readers_backs(lab, monkeypatch):
+    def paused():
+        return sum(wait.cause is None for wait in lab.host.call(surveyor.look()).waits.values())
+
+    surveyor, skipped = lab.host.scheduler.surveyor, []
+    monkeypatch.setattr(survey, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skipped)))
+    monkeypatch.setattr(survey, "_FEW", -(10**6))
+    monkeypatch.setattr(survey, "_LONGEST_LIFE", 1000)
+    lab.client.submit(scheduled())
+    assert paused() == 0
+    lab.client.pause("bowl")
+    assert paused() == 0
+    surveyor.forget()
+    assert paused() == 1
+
+    lab.client.resume("bowl")
+    skipped.append(600)
+    assert paused() == 1
+    until(lambda: paused() == 0)
+
+    lab.client.pause("bowl")
+    skipped.append(1001)
+    assert paused() == 1
 
 
 def test_an_instrument_is_idle_with_work_only_if_it_could_serve_a_campaign_that_waits(lab):
