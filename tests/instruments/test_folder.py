@@ -68,9 +68,10 @@ async def test_the_worklist_is_written_as_the_software_wants_it_and_removed_afte
     assert experiment.files == {"A.csv": RESULT.read_bytes()}
 
 
-async def test_a_formula_never_reaches_a_worklist():
+@pytest.mark.parametrize("text", ["=1+1", '+HYPERLINK("x")', "@sum(A1)", "-2+cmd|x!A0"])
+async def test_a_formula_never_reaches_a_worklist(text):
     with pytest.raises(Fault, match="looks like a formula"):
-        await driver().run(Experiment("A", {"name": "=1+1"}))
+        await driver().run(Experiment("A", {"name": text}))
 
 
 async def test_a_number_that_is_half_written_is_waited_for(monkeypatch):

@@ -27,6 +27,8 @@ log = logging.getLogger("labtide.instrument")
 _UNFINISHED_LINE = 15
 """A text file that ends in mid-line must be quiet for this many times as long: `71.5` may so far read `7`."""
 _NOT_TEXT = (".xlsx", ".json", ".xls", ".xlsm", ".ods")
+_FORMULA = re.compile(r"=|[-+@].*([A-Za-z]{3}\(|\|)")
+"""What makes a spreadsheet compute, call a function or start a program. A name such as `-OMe` does not."""
 
 Row = dict[str, Any]
 Stamp = tuple[int, int]
@@ -176,7 +178,7 @@ class WatchedFolder(Instrument):
 
     def _cell(self, value: Any) -> Any:
         """A program would take the apostrophe that guards an export's text as part of the name, so there is none."""
-        if isinstance(value, str) and (value.startswith("=") or not value.isprintable()):
+        if isinstance(value, str) and (_FORMULA.match(value) or not value.isprintable()):
             raise Fault(f"{value[:80]!r} can't go in a worklist: it looks like a formula, or has a control character")
         return repr(value).replace(".", self._setup.decimal or ".") if isinstance(value, float) else value
 
