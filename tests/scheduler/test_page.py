@@ -309,13 +309,13 @@ def test_the_page_says_when_the_scheduler_is_away_and_a_key_from_before_is_then_
 
 
 def test_a_long_list_is_paged_and_searched_and_no_page_is_wider_than_a_phone(tab, lab):
-    for number in range(60):
+    for number in range(35):
         lab.client.submit(scheduled(f"a-campaign-with-a-long-name-{number}", instrument="person"))
     tab.set_viewport_size({"width": 360, "height": 700})
     visit(tab, lab)
     tab.locator("#campaigns").get_by_role("link", name="Next").click()
     expect(tab.locator("#campaigns tbody tr")).to_have_count(10)
-    tab.get_by_label("Find campaigns").fill("NAME-5")
+    tab.get_by_label("Find campaigns").fill("NAME-2")
     tab.keyboard.press("Enter")
     expect(tab.locator("#campaigns tbody tr")).to_have_count(11)
     for link in ("#campaigns a", "#experiments a", "nav a"):

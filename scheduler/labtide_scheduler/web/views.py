@@ -47,7 +47,7 @@ class Page(Generic[T]):
     total: int
 
 
-def page_of(items: Sequence[T], request: web.Request, key: str, size: int = 50) -> Page[T]:
+def page_of(items: Sequence[T], request: web.Request, key: str, size: int = 25) -> Page[T]:
     asked, pages = request.query.get(key, "")[:9], max(1, -(-len(items) // size))
     number = min(max(1, int(asked) if asked.isdecimal() else 1), pages)
     start, end = size * (number - 1), min(size * number, len(items))
@@ -118,7 +118,7 @@ class Views:
             "beliefs": model.value if model.value and model.value.campaign.digest == state.campaign.digest else None,
             "thinking": _why_no_model(model) if beliefs.has_model(state) else "",
             "by_hand": state.status in _UNFINISHED and any(step.kind == PERSON for step in state.campaign.steps),
-            "page": page_of(facts.experiments[::-1], request, "page"),
+            "page": page_of(facts.experiments[::-1], request, "page", 50),
         }
 
     async def _experiment(self, request: web.Request) -> dict[str, Any]:
