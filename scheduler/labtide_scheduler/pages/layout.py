@@ -42,6 +42,12 @@ def policy(*, live: bool) -> str:
     return rules + f"; script-src {digest(SCRIPT)}; connect-src 'self'; frame-ancestors 'none'" * live
 
 
+def compile_templates() -> None:
+    """Or the first reader of each page would halt dispatch while that is done."""
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+
+
 def render(template: str, **context: Any) -> str:
     return "".join(pieces(template, **context))
 

@@ -8,7 +8,7 @@ from labtide_campaign import errors
 from labtide_protos.transport import MAX_REQUEST
 from labtide_scheduler.access import rules
 from labtide_scheduler.access.gate import Gate
-from labtide_scheduler.pages.layout import policy, render
+from labtide_scheduler.pages.layout import compile_templates, policy, render
 from labtide_scheduler.scheduler import Scheduler
 from labtide_scheduler.survey import paced
 from labtide_scheduler.web.actions import Actions
@@ -40,6 +40,7 @@ def application(scheduler: Scheduler, gate: Gate) -> web.Application:
 
     Without one, every path gives the sign-in page, whose script asks for the same path again with its key.
     """
+    compile_templates()
     calls = Calls(scheduler)
     views, downloads = Views(scheduler), Downloads(scheduler, calls)
 
