@@ -8,7 +8,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from labtide import InvalidInput, Optimizer
+from labtide import InvalidInput, Optimizer, ask_together
 from labtide_workers.planning.domain import domain_of
 from tests.support.campaigns import SQUARE, bowl, campaign, drive, warmed
 
@@ -325,3 +325,19 @@ def test_every_suggestion_in_a_random_space_is_feasible_on_its_grid_and_new(draw
         assert "failed" not in experiment.fallback
     assert len({tuple(e.parameters.values()) for e in done}) == len(done) >= 2
     assert len(done) == 11 or optimizer.stop_reason == "the space is exhausted"
+
+
+def test_a_front_in_the_middle_of_the_space_is_found_although_every_corner_looks_alike():
+    def distance(experiment):
+        return sum((experiment.parameters[name] - 0.5) ** 2 for name in "abcd")
+
+    parameters = {name: {"levels": [0, 0.25, 0.5, 0.75, 1]} for name in "tabcd"}
+    objectives = {name: {"goal": "minimize", "bounds": [0, 1.3]} for name in "fg"}
+    optimizers = [
+        Optimizer(campaign(parameters=parameters, objectives=objectives, seed=n, budget=40)) for n in range(8)
+    ]
+    for _ in range(40):
+        for optimizer, (e,) in zip(optimizers, ask_together(optimizers), strict=True):
+            radius, angle = 1 + distance(e), e.parameters["t"] * math.pi / 2
+            optimizer.tell(e, {"f": radius * math.cos(angle), "g": radius * math.sin(angle)})
+    assert sum(min(map(distance, optimizer.experiments)) == 0 for optimizer in optimizers) >= 5
