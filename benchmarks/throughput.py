@@ -187,7 +187,7 @@ def _answers(lab):
 
 
 def half(options):
-    """Experiments that take as long as gives --rate, which should be half of what `full` reached."""
+    """Experiments that take as long as gives --rate, such as half of what `full` reached."""
     paths = ["", "?campaigns=2", "?instruments=2", "campaign?name=c1", "metrics"] * options.look
     stop = threading.Event()
     with Lab(options) as lab, ThreadPoolExecutor(5) as pool:
