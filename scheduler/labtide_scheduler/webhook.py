@@ -49,8 +49,6 @@ class Webhook:
             return delivered
 
     async def _announce(self, last: bool) -> bool:
-        if last:
-            self._scheduler.surveyor.forget()
         engine, matters = self._scheduler.engine, await self._matters()
         await engine.committed()
         told, seen, self._seen = engine.lab.announced, self._seen, set(matters)
@@ -63,6 +61,7 @@ class Webhook:
         return True
 
     async def _matters(self) -> dict[str, dict[str, Any]]:
+        self._scheduler.surveyor.forget()  # or two looks in a row might be one shared survey
         survey = await self._scheduler.surveyor.look()
         matters = {n.key: _matter(n.kind, n.text, n.campaign, n.instrument, n.experiment) for n in survey.needs}
         for state in survey.waits:

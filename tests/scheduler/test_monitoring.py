@@ -70,6 +70,22 @@ def test_a_large_labs_survey_is_shared_and_renewed_behind_its_readers_backs(lab,
     assert paused() == 1
 
 
+def test_a_blip_stays_quiet_in_a_lab_whose_survey_is_shared(lab, receiver, monkeypatch):
+    monkeypatch.setattr(survey, "_FEW", -(10**6))
+    monkeypatch.setattr(survey, "_LONGEST_LIFE", 1000)
+    hook = webhook.Webhook(lab.host.scheduler, receiver.url)
+    lab.client.submit(scheduled())
+    lab.host.call(hook.announce())
+    lab.client.pause("bowl")
+    lab.host.call(hook.announce())
+    assert not lab.host.scheduler.engine.lab.announced
+
+    lab.client.resume("bowl")
+    lab.host.call(hook.announce())
+    lab.host.call(hook.announce())
+    assert lab.host.scheduler.engine.lab.announced == {"no_instrument bowl"}
+
+
 def test_an_instrument_is_idle_with_work_only_if_it_could_serve_a_campaign_that_waits(lab):
     for name in ("bench", "oven"):
         lab.stub.Register(pb.RegisterRequest(name=name, kind=name))
