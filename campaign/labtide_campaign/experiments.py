@@ -40,7 +40,8 @@ class State(StrEnum):
 
 def settled_as(state: str) -> State:
     if state not in (State.COMPLETED, State.INFEASIBLE, State.FAULTED, State.CANCELLED):
-        raise InvalidInput(f"an experiment is settled as completed, infeasible, faulted or cancelled, not {state:.99}")
+        given = str(state)[:100]
+        raise InvalidInput(f"an experiment is settled as completed, infeasible, faulted or cancelled, not {given}")
     return State(state)
 
 

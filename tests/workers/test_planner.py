@@ -15,7 +15,7 @@ from labtide_workers.planning.batch import Batch
 from labtide_workers.planning.domain import domain_of
 from labtide_workers.planning.picker import Picker
 from labtide_workers.planning.planner import plan
-from labtide_workers.planning.problem import MARGIN, Problem
+from labtide_workers.planning.problem import Problem
 from labtide_workers.planning.regions import grid_of
 from tests.support.campaigns import SQUARE, bowl, campaign, drive, warmed
 
@@ -202,4 +202,4 @@ def test_the_last_experiments_of_a_budget_seek_any_gain_at_all():
         for result, choice in enumerate("ABC"):
             optimizer.add({"a": choice}, {"result": result})
         levels.append(Problem.of(Picker(request_of(optimizer, 1))).incumbents[0].item())
-    assert levels == pytest.approx([1 + MARGIN, 1 + MARGIN, 1 + MARGIN / 30])
+    assert levels == pytest.approx([1.8, 1.8, 1 + 0.8 / 30])

@@ -38,8 +38,8 @@ class Scribe:
         for state in touched:
             if state.name not in self.tasks and self._due(state):
                 self.tasks.start(state.name, self._work(state))
-            elif state.name not in self._retries and time.time() < _retry_at(state) < math.inf:
-                self._retries.start(state.name, self._notice_at(_retry_at(state), state))
+            elif state.name not in self._retries and time.time() < (when := _retry_at(state)) < math.inf:
+                self._retries.start(state.name, self._notice_at(when, state))
 
     async def close(self) -> None:
         await self._retries.close()
