@@ -8,18 +8,13 @@ from scipy.special import ndtri
 from torch import Tensor
 
 from labtide_campaign.axis import Array
+from labtide_workers.planning.fronts import BOLDNESS, fit_fronts
 from labtide_workers.planning.problem import Problem
 from labtide_workers.planning.sampler import sobol
 from labtide_workers.surrogate.acquisition import Acquisition
 from labtide_workers.surrogate.boxes import Boxes
 from labtide_workers.surrogate.fit import EXTRA, FIT_ROWS, Factorised, Observations, fit
 from labtide_workers.surrogate.posterior import Posterior, Regions
-
-# A front stretches across the space, so its objectives are fitted for their trends, which they are expected to follow
-# closely. Such a model is too sure of itself far from the results, so its deviations are widened.
-_FRONT_LENGTHSCALE, _FRONT_SIGNAL, _FRONT_NOISE = 0.45, 0.8, -2.5
-"""Added to the priors' means, which are of logarithms."""
-_FRONT_BOLDNESS = 1.2
 
 
 class Batch:
@@ -30,7 +25,7 @@ class Batch:
         self.width = max(picker.domain.features.width for picker in self.pickers)
         data = self._observations()
         previous = self.previous_hyperparameters()
-        self.hyperparameters = fit(data, previous, self._lean(previous.shape[-1]) if problems[0].front else 0.0)
+        self.hyperparameters = fit_fronts(problems, data, previous) if problems[0].front else fit(data, previous)
         self.fitted = Factorised(data, self.hyperparameters)
 
     def tensor(self, array: np.ndarray) -> Tensor:
@@ -63,7 +58,7 @@ class Batch:
         boxes = Boxes.above(self.tensor(np.array(references)))
         for leaders in self.tensor(_stacked(fronts, -np.inf)).unbind(1):
             boxes = boxes.without(leaders[:, None])
-        boldness = _FRONT_BOLDNESS if self.problems[0].front else 1.0
+        boldness = BOLDNESS if self.problems[0].front else 1.0
         acquisition = Acquisition(self.posterior(), boxes, self.matched, self.problems[0].cautious, boldness)
         pending = [picker.request.pending for picker in self.pickers]
         if most := max(map(len, pending)):
@@ -115,13 +110,6 @@ class Batch:
             groups=self.each_output(self.tensor(_stacked([layout.groups for layout in layouts], 0.0))),
             lengthscale_prior=self.tensor(prior).flatten(0, 1),
         )
-
-    def _lean(self, hyperparameters: int) -> Tensor:
-        lean = np.zeros((len(self.pickers), self.outputs, hyperparameters))
-        for picker, objectives in zip(self.pickers, lean[:, : len(self.matched)], strict=True):
-            objectives[:, : len(picker.domain.features.numeric)] = _FRONT_LENGTHSCALE
-            objectives[:, -EXTRA : 2 - EXTRA] = _FRONT_SIGNAL, _FRONT_NOISE
-        return self.tensor(lean).flatten(0, 1)
 
     def previous_hyperparameters(self) -> Tensor:
         """Those of each campaign's last plan, or NaN."""
