@@ -14,7 +14,7 @@ from torch import Tensor
 from labtide_workers.planning.problem import Problem
 from labtide_workers.surrogate.fit import EXTRA, Observations, fit
 
-_LENGTHSCALE, _SIGNAL, _NOISE = 0.9, 1.2, -2.5
+_LENGTHSCALE, _SIGNAL, _NOISE = 0.9, 1.8, -2.5
 """Added to the priors' means, which are of logarithms. A front stretches across the space, so trends count for more."""
 BOLDNESS = 1.2
 """Such a model is too sure of itself far from the results. Unless its deviations are widened, some searches stall."""
