@@ -2,20 +2,27 @@ import math
 
 import numpy as np
 import pytest
+import torch
 
 from labtide import Optimizer
 from labtide_scheduler.core import decisions
+from labtide_workers.planning.batch import Batch
+from labtide_workers.planning.picker import Picker
 from labtide_workers.planning.planner import plan
+from labtide_workers.planning.problem import Problem
+from labtide_workers.surrogate.bend import bent
 from tests.support.campaigns import campaign
 
 CUBE = {name: {"range": [0, 1]} for name in "xyz"}
+POSITIVE = {name: {"range": [1, 5]} for name in "xyz"}
 BOTH = {"a": "maximize", "b": "maximize"}
 
 
-def request(measure, parameters=CUBE, **keys):
-    """The same 14 conditions, whatever is measured."""
+def request(measure, parameters=CUBE, rows=14, **keys):
+    """The same conditions, whatever is measured."""
     optimizer = Optimizer(campaign(parameters=parameters, **{"objectives": BOTH} | keys))
-    for row in np.random.default_rng(0).random((14, len(parameters))).tolist():
+    lows, highs = zip(*(parameter["range"] for parameter in parameters.values()), strict=True)
+    for row in np.random.default_rng(0).uniform(lows, highs, (rows, len(parameters))).tolist():
         optimizer.add(dict(zip(parameters, row, strict=True)), measure(*row[:3]))
     return decisions.decide(optimizer._state, 1).request
 
@@ -50,10 +57,51 @@ def test_limits_and_objectives_do_not_learn_from_each_other():
     assert fitted(1, 1)[2] == pytest.approx(fitted(7, 1)[2], abs=1e-3)
 
 
+def by_ratio(x, y, z):
+    return {"a": math.sin(3 * math.log(x)), "b": math.log(y / z)}
+
+
+def by_difference(x, y, z):
+    return {"a": math.sin(x), "b": y - z}
+
+
+def middle_as_modelled(asked):
+    batch = Batch([Problem.of(Picker(asked))], torch.device("cpu"))
+    features = batch.features([np.full((1, 3), 3.0)])
+    assert batch.positions(features)[0, 0].tolist() == pytest.approx([0.5] * 3)
+    return features[0, 0].tolist()
+
+
+@pytest.mark.parametrize(("measure", "expected"), [(by_ratio, math.log(3) / math.log(5)), (by_difference, 0.5)])
+def test_the_results_decide_whether_positive_parameters_act_by_ratio(measure, expected):
+    assert middle_as_modelled(request(measure, POSITIVE)) == pytest.approx([expected] * 3)
+
+
+def test_a_bent_scale_keeps_results_from_below_the_range_finite_and_in_order():
+    features = bent(torch.tensor([-50.0, -0.25, 0.0, 1.0, 9.0]), torch.tensor(4.0))
+    assert features.isfinite().all()
+    assert (features.diff() > 0).all()
+    assert features[2:4].tolist() == [0, 1]
+
+
+def test_a_pick_on_a_bent_scale_is_where_the_gain_is_highest():
+    def narrow_front(x, y, z):
+        return {
+            "a": -(math.log(x / 2) ** 2) - math.log(y / 2) ** 2,
+            "b": -(math.log(x / 2.2) ** 2) - math.log(y / 2) ** 2,
+        }
+
+    asked = request(narrow_front, POSITIVE, rows=40)
+    assert middle_as_modelled(asked)[0] > 0.6
+    (picked,) = plan([asked])[0].conditions
+    assert (picked["x"], picked["y"]) == pytest.approx((2.1, 2), abs=0.25)
+
+
 def test_fronts_in_one_batch_are_fitted_as_they_are_alone():
     requests = [
-        request(lambda x, y, z: {"a": x, "b": math.sin(7 * y)}),
         request(lambda x, y, z: {"a": math.sin(7 * z), "b": y}, CUBE | {"w": {"range": [0, 1]}}),
+        request(by_ratio, POSITIVE),
+        request(by_difference, POSITIVE),
     ]
     for own, together in zip(requests, plan(requests), strict=True):
         assert np.allclose(plan([own])[0].hyperparameters, together.hyperparameters, atol=2e-4)

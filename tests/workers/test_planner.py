@@ -106,6 +106,7 @@ def test_no_tensor_strays_from_the_planners_device(requests):
     two = warmed(
         6,
         lambda p: {"a": p["x"], "b": p["y"], "c": p["x"]},
+        parameters=SQUARE | {"z": {"range": [1, 4]}},
         objectives={"a": "maximize", "b": {"goal": "match", "value": 0.5}},
         measurements=["c"],
         constraints=["c <= 0.8"],

@@ -8,10 +8,11 @@ from scipy.special import ndtri
 from torch import Tensor
 
 from labtide_campaign.axis import Array
-from labtide_workers.planning.fronts import BOLDNESS, fit_fronts
+from labtide_workers.planning.fronts import BOLDNESS, fit_fronts, with_bends
 from labtide_workers.planning.problem import Problem
 from labtide_workers.planning.sampler import sobol
 from labtide_workers.surrogate.acquisition import Acquisition
+from labtide_workers.surrogate.bend import bent, straightened
 from labtide_workers.surrogate.boxes import Boxes
 from labtide_workers.surrogate.fit import EXTRA, FIT_ROWS, Factorised, Observations, fit
 from labtide_workers.surrogate.posterior import Posterior, Regions
@@ -25,7 +26,12 @@ class Batch:
         self.width = max(picker.domain.features.width for picker in self.pickers)
         data = self._observations()
         previous = self.previous_hyperparameters()
-        self.hyperparameters = fit_fronts(problems, data, previous) if problems[0].front else fit(data, previous)
+        self._bends: Tensor | None = None
+        if problems[0].front:
+            self.hyperparameters, self._bends = fit_fronts(problems, data, previous)
+            data = with_bends(data, self._bends)
+        else:
+            self.hyperparameters = fit(data, previous)
         self.fitted = Factorised(data, self.hyperparameters)
 
     def tensor(self, array: np.ndarray) -> Tensor:
@@ -37,7 +43,11 @@ class Batch:
         for picker, own, out in zip(self.pickers, points, features, strict=True):
             if len(own):
                 picker.domain.features(own, out)
-        return self.tensor(features)
+        return self.tensor(features) if self._bends is None else bent(self.tensor(features), self._bends)
+
+    def positions(self, features: Tensor) -> Tensor:
+        """Where the first D features, (B, R, D), lie on their axes' own scales."""
+        return features if self._bends is None else straightened(features, self._bends[..., : features.shape[-1]])
 
     def fitted_hyperparameters(self) -> list[list[list[float]]]:
         """For each campaign, without padding. NaN marks a fit that failed."""

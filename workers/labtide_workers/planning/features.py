@@ -39,6 +39,11 @@ class Features:
         self.prior = np.array(priors)
         listed = campaign.space.candidates
         self._ranks = [] if listed is None else [_ranks(listed[:, column]) for column, _ in self.numeric]
+        self.ratios = [
+            axis.high / axis.low if axis.low > 0 and not axis.log and listed is None else 1.0
+            for _, axis in self.numeric
+        ]
+        """Of each number's ends, where its feature is linear and could be logarithmic. Otherwise 1."""
 
     def __call__(self, points: Array, out: Array | None = None) -> Array:
         """(n, axes) → (n, features). `out` may be wider and longer, and must start as zeros."""

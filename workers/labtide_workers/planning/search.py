@@ -167,8 +167,8 @@ def _follow_gradients(batch: Batch, acquisition: Acquisition, found: Sequence[_F
     if not movable.any():
         return
     starts = [own.points[:STARTS].copy() for own in found]
-    climbed = acquisition.polish(batch.features(starts, STARTS), batch.tensor(movable))
-    positions, scores = (tensor.cpu().numpy() for tensor in climbed)
+    climbed, values = acquisition.polish(batch.features(starts, STARTS), batch.tensor(movable))
+    positions, scores = batch.positions(climbed).cpu().numpy(), values.cpu().numpy()
     for index, (points, layout) in enumerate(zip(starts, layouts, strict=True)):
         for position, (column, axis) in enumerate(layout):
             if movable[index, position]:
