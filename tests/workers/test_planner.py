@@ -11,6 +11,7 @@ from torch.testing import assert_close
 from labtide import Optimizer, ask_together
 from labtide_scheduler.core import decisions
 from labtide_workers.planning import batch as batch_module
+from labtide_workers.planning import search
 from labtide_workers.planning.batch import Batch
 from labtide_workers.planning.domain import domain_of
 from labtide_workers.planning.picker import Picker
@@ -70,6 +71,25 @@ def test_choices_in_a_batch_are_as_good_as_those_of_the_campaign_alone(requests)
             points = request.campaign.space.encode([alone.conditions[turn], together.conditions[turn]])
             values = acquisition(batch.features([points]))[0].tolist()
             assert values[0] == pytest.approx(values[1], abs=0.01)
+
+
+def test_the_shorter_search_for_late_wells_finds_nearly_all_of_the_gain(monkeypatch):
+    follow, log_gains = search._follow_gradients, []
+
+    def compared(batch, acquisition, found, hasty):
+        follow(batch, acquisition, found, hasty)
+        if hasty:
+            (picker,), (own,) = batch.pickers, found
+            everywhere = acquisition(batch.features([picker.fresh(11**3)]))
+            log_gains.append((own.scores[picker.new(own.points)][0], everywhere.max().item()))
+
+    monkeypatch.setattr(search, "_follow_gradients", compared)
+    grid = {name: {"range": [0, 1], "step": 0.1} for name in "xyz"}
+    for seed in range(4):
+        plan([request_of(warmed(8, parameters=grid, seed=seed), 48)])
+    assert len(log_gains) == 4 * (48 - search.CAREFUL)
+    found, best = np.exp(log_gains).sum(axis=0)
+    assert found > 0.9 * best
 
 
 def test_a_request_can_be_repeated(requests):

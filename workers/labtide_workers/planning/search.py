@@ -23,6 +23,10 @@ NEIGHBOURS = 128
 ROUNDS = 12
 FAVOUR = 4.0
 """What a support of 1 adds to a point's log gain. The shift alone spreads thin over a wide region, and soon fades."""
+CAREFUL = 16
+"""After this many picks of a decision, as on a plate, each adds little and gets a shorter search."""
+_SHORTLIST, _SHORTLIST_TURNS = 96, 8
+"""The shorter search scores the whole pool once in so many turns, and in between only the best of that pass."""
 _PIECE = 4096
 
 
@@ -46,15 +50,19 @@ def search(batch: Batch) -> None:
     acquisition = batch.acquisition()
     most = max(picker.request.count for picker in pickers)
     draws = batch.draws([picker.request.count - 1 for picker in pickers]) if most > 1 else None
-    pools = _pools(batch, acquisition, [True] * len(pickers))
+    pools = shortlists = _pools(batch, acquisition, [True] * len(pickers))
     for turn in range(most):
         active = [picker.wants_more for picker in pickers]
         if not any(active):
             break
-        pools = [pool if wanted else pool[:0] for pool, wanted in zip(pools, active, strict=True)]
-        found = [_Found(*scored) for scored in zip(pickers, pools, _scores(batch, acquisition, pools), strict=True)]
+        whole = turn < CAREFUL or (turn - CAREFUL) % _SHORTLIST_TURNS == 0
+        tried = [own if on else own[:0] for own, on in zip(pools if whole else shortlists, active, strict=True)]
+        scored = list(zip(pickers, tried, _scores(batch, acquisition, tried), strict=True))
+        if whole and turn >= CAREFUL:
+            shortlists = [_best(*own, _SHORTLIST) for own in scored]
+        found = [_Found(*own) for own in scored]
         _try_neighbours(batch, acquisition, found)
-        _follow_gradients(batch, acquisition, found)
+        _follow_gradients(batch, acquisition, found, hasty=turn >= CAREFUL)
         narrowed = [_pick(picker, own) for picker, own in zip(pickers, found, strict=True)]
         if draws is None or turn + 1 == most:
             break
@@ -109,6 +117,8 @@ def _pools(batch: Batch, acquisition: Acquisition, wanted: Sequence[bool]) -> li
 
 def _best(picker: Picker, points: Array, scores: Array, count: int) -> Array:
     """With favour for advised regions or without, since the picks differ in that."""
+    if len(points) <= count:
+        return points
     kept = np.zeros(len(points), dtype=bool)
     for own in (scores, scores + FAVOUR * picker.support(points)) if picker.regions else (scores,):
         kept[np.argpartition(-own, count)[:count]] = True
@@ -159,7 +169,7 @@ def _neighbours(picker: Picker, found: _Found) -> Array:
     return points[list(rows.values())]
 
 
-def _follow_gradients(batch: Batch, acquisition: Acquisition, found: Sequence[_Found]) -> None:
+def _follow_gradients(batch: Batch, acquisition: Acquisition, found: Sequence[_Found], hasty: bool) -> None:
     layouts = [picker.domain.features.smooth for picker in batch.pickers]
     movable = np.zeros((len(layouts), max(map(len, layouts))), dtype=bool)
     for row, layout, picker, own in zip(movable, layouts, batch.pickers, found, strict=True):
@@ -167,7 +177,7 @@ def _follow_gradients(batch: Batch, acquisition: Acquisition, found: Sequence[_F
     if not movable.any():
         return
     starts = [own.points[:STARTS].copy() for own in found]
-    climbed, values = acquisition.polish(batch.features(starts, STARTS), batch.tensor(movable))
+    climbed, values = acquisition.polish(batch.features(starts, STARTS), batch.tensor(movable), hasty)
     positions, scores = batch.positions(climbed).cpu().numpy(), values.cpu().numpy()
     for index, (points, layout) in enumerate(zip(starts, layouts, strict=True)):
         for position, (column, axis) in enumerate(layout):

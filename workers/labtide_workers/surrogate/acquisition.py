@@ -67,7 +67,7 @@ class Acquisition:
         gains = torch.where(counts[..., None], torch.stack(merits, -1), -math.inf)
         return replace(self, posterior=posterior, boxes=self.boxes.without(gains))
 
-    def polish(self, starts: Tensor, movable: Tensor) -> tuple[Tensor, Tensor]:
+    def polish(self, starts: Tensor, movable: Tensor, hasty: bool = False) -> tuple[Tensor, Tensor]:
         """Climb from `starts`, (B, R, F), along those of the first D features that are `movable`, (B, D), in [0, 1].
 
         Returns those features, (B, R, D), and the values there, (B, R).
@@ -89,8 +89,9 @@ class Acquisition:
             return torch.diag_embed(0.2 * reach.square() / steepness)
 
         bounds = torch.where(movable, 0, start), torch.where(movable, 1, start)
+        steps = 8 if hasty else 20
         points, values = minimize(
-            objective, start, bounds, first_inverse_hessian, longest_step=0.25, tolerance=5e-4, iterations=20
+            objective, start, bounds, first_inverse_hessian, longest_step=0.25, tolerance=5e-4, iterations=steps
         )
         return points.view(campaigns, count, width), -values.view(campaigns, count)
 
