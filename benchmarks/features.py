@@ -22,13 +22,13 @@ def cases():
     stepped = {f"x{n}": {"range": [0, 1], "step": 0.02} for n in range(4)}
     columns = dict(zip(unit, np.random.default_rng(0).random((6, 100_000)).tolist(), strict=True))
     two = {"objectives": {"a": "maximize", "b": "minimize"}}
-    yield "96-well plate, continuous", {"parameters": plate | unit, "plate_size": 96}, 192, 96
+    continuous = {"parameters": plate | unit, "plate_size": 96}
+    for results in (192, 960):
+        yield "96-well plate, continuous", continuous, results, 96
     yield "96-well plate, stepped", {"parameters": plate | stepped, "plate_size": 96}, 192, 96
     yield "96-well plate, mixture of 6", mixture(6) | {"plate_size": 96}, 192, 96
-    yield "96-well plate, two objectives", {"parameters": plate | unit, "plate_size": 96} | two, 192, 96
-    yield "96-well plate, continuous", {"parameters": plate | unit, "plate_size": 96}, 960, 96
-    for results in (480, 960):
-        yield "96-well plate, two objectives", {"parameters": plate | unit, "plate_size": 96} | two, results, 96
+    for results in (192, 480, 960):
+        yield "96-well plate, two objectives", continuous | two, results, 96
     yield "8 fractions in steps of 0.1", mixture(8, step=0.1), 30, 4
     yield "20 fractions, at most 4 used", mixture(20, 4), 30, 4
     yield "12 parameters of 20 levels", {"parameters": {f"x{n}": {"levels": list(range(20))} for n in range(12)}}, 30, 4

@@ -28,8 +28,9 @@ class Batch:
         previous = self.previous_hyperparameters()
         self._bends: Tensor | None = None
         if problems[0].front:
-            self.hyperparameters, self._bends = fit_fronts(problems, data, previous)
-            data = with_bends(data, self._bends)
+            self.hyperparameters, bends = fit_fronts(problems, data, previous)
+            if bends.any():
+                self._bends, data = bends, with_bends(data, bends)
         else:
             self.hyperparameters = fit(data, previous)
         self.fitted = Factorised(data, self.hyperparameters)

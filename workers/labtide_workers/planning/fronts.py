@@ -42,7 +42,8 @@ def fit_fronts(problems: Sequence[Problem], data: Observations, previous: Tensor
     alone = fit(data, previous, lean)
     if bends.any():
         bends, alone = _likelier_scales(data, bends, alone, lean)
-    return _fit_together(with_bends(data, bends), alone, lean, tied), bends
+        data = with_bends(data, bends)
+    return _fit_together(data, alone, lean, tied), bends
 
 
 def with_bends(data: Observations, bends: Tensor) -> Observations:

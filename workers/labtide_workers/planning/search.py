@@ -55,14 +55,15 @@ def search(batch: Batch) -> None:
         active = [picker.wants_more for picker in pickers]
         if not any(active):
             break
-        whole = turn < CAREFUL or (turn - CAREFUL) % _SHORTLIST_TURNS == 0
+        hasty = turn >= CAREFUL
+        whole = not hasty or (turn - CAREFUL) % _SHORTLIST_TURNS == 0
         tried = [own if on else own[:0] for own, on in zip(pools if whole else shortlists, active, strict=True)]
         scored = list(zip(pickers, tried, _scores(batch, acquisition, tried), strict=True))
-        if whole and turn >= CAREFUL:
+        if hasty and whole:
             shortlists = [_best(*own, _SHORTLIST) for own in scored]
         found = [_Found(*own) for own in scored]
         _try_neighbours(batch, acquisition, found)
-        _follow_gradients(batch, acquisition, found, hasty=turn >= CAREFUL)
+        _follow_gradients(batch, acquisition, found, hasty)
         narrowed = [_pick(picker, own) for picker, own in zip(pickers, found, strict=True)]
         if draws is None or turn + 1 == most:
             break
