@@ -20,8 +20,9 @@ from labtide_scheduler.core import decisions
 from labtide_workers.planning.batch import Batch
 from labtide_workers.planning.picker import Picker
 from labtide_workers.planning.planner import plan
+from labtide_workers.planning.pools import POOL
 from labtide_workers.planning.problem import Problem
-from labtide_workers.planning.search import POOL, STARTS
+from labtide_workers.planning.search import STARTS, STEPS
 from labtide_workers.surrogate.acquisition import Acquisition
 from labtide_workers.surrogate.fit import Factorised, fit
 from labtide_workers.surrogate.posterior import Posterior
@@ -48,7 +49,7 @@ def tensor_seconds(requests, device):
     def work():
         acquisition = Acquisition(Posterior.of(Factorised(data, fit(data, previous))), boxes, (False,))
         starts = pool.take_along_dim(acquisition(pool).topk(STARTS).indices[..., None], 1)
-        acquisition.polish(starts, movable)[0].cpu()
+        acquisition.polish(starts, movable, STEPS)[0].cpu()
 
     return seconds(work)
 

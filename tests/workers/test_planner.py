@@ -11,13 +11,14 @@ from torch.testing import assert_close
 from labtide import Optimizer, ask_together
 from labtide_scheduler.core import decisions
 from labtide_workers.planning import batch as batch_module
-from labtide_workers.planning import search
+from labtide_workers.planning import rounds
 from labtide_workers.planning.batch import Batch
 from labtide_workers.planning.domain import domain_of
 from labtide_workers.planning.picker import Picker
 from labtide_workers.planning.planner import plan
 from labtide_workers.planning.problem import Problem
 from labtide_workers.planning.regions import grid_of
+from labtide_workers.surrogate.acquisition import Acquisition
 from tests.support.campaigns import SQUARE, bowl, campaign, drive, warmed
 
 MIXED = SQUARE | {"solvent": {"choices": ["water", "ethanol", "toluene"]}, "n": {"range": [1, 9], "step": 1}}
@@ -73,23 +74,54 @@ def test_choices_in_a_batch_are_as_good_as_those_of_the_campaign_alone(requests)
             assert values[0] == pytest.approx(values[1], abs=0.01)
 
 
-def test_the_shorter_search_for_late_wells_finds_nearly_all_of_the_gain(monkeypatch):
-    follow, log_gains = search._follow_gradients, []
+@pytest.mark.parametrize("step", [0.1, None])
+def test_rounds_find_nearly_all_of_the_gain_for_late_wells(monkeypatch, step):
+    draft, last_drafts = rounds._draft, {}
 
-    def compared(batch, acquisition, found, hasty):
-        follow(batch, acquisition, found, hasty)
-        if hasty:
-            (picker,), (own,) = batch.pickers, found
-            everywhere = acquisition(batch.features([picker.fresh(11**3)]))
-            log_gains.append((own.scores[picker.new(own.points)][0], everywhere.max().item()))
+    def noted(batch, acquisition, points, draws, counts):
+        drafts = draft(batch, acquisition, points, draws, counts)
+        last_drafts[batch, len(batch.pickers[0].picked)] = acquisition, drafts, draws
+        return drafts
 
-    monkeypatch.setattr(search, "_follow_gradients", compared)
-    grid = {name: {"range": [0, 1], "step": 0.1} for name in "xyz"}
+    monkeypatch.setattr(rounds, "_draft", noted)
+    cube = {name: {"range": [0, 1], "step": step} for name in "xyz"}
     for seed in range(4):
-        plan([request_of(warmed(8, parameters=grid, seed=seed), 48)])
-    assert len(log_gains) == 4 * (48 - search.CAREFUL)
-    found, best = np.exp(log_gains).sum(axis=0)
+        plan([request_of(warmed(8, parameters=cube, seed=seed), 48)])
+    gains = []
+    for (batch, picked), (acquisition, drafts, draws) in last_drafts.items():
+        everywhere, wells = batch.features([batch.pickers[0].fresh(11**3)]), batch.features(drafts)
+        for turn, well in enumerate(wells.split(1, 1)):
+            if picked + turn >= 16:
+                gains.append((acquisition(well).item(), acquisition(everywhere).max().item()))
+            acquisition = acquisition.after(well, draws[:, :, [turn]], torch.tensor([[True]]))
+    assert len(gains) == 4 * (48 - 16)
+    found, best = np.exp(gains).sum(axis=0)
     assert found > 0.9 * best
+
+
+def test_rounds_in_a_batch_pick_what_they_would_alone():
+    coarse = {name: {"range": [0, 1], "step": 0.05} for name in "xy"}
+    fine = {name: {"range": [0, 1], "step": 0.01} for name in "xyz"}
+    optimizers = [warmed(9, parameters=coarse), warmed(10, parameters=fine), warmed(11, parameters=fine, seed=3)]
+    requests = [request_of(optimizer, count) for optimizer, count in zip(optimizers, (31, 18, 24), strict=True)]
+    assert len({Problem.of(Picker(request)).shape for request in requests}) == 1
+    for request, together in zip(requests, plan(requests), strict=True):
+        assert together.origins == ["model"] * request.count
+        assert together.conditions == plan([request])[0].conditions
+
+
+def test_rounds_stop_when_the_space_is_used_up():
+    (planned,) = plan(
+        [request_of(warmed(5, parameters={name: {"levels": [0, 0.2, 0.5, 0.7, 1]} for name in "xy"}), 96)]
+    )
+    assert planned.origins == ["model"] * 20
+
+
+def test_rounds_without_finite_predictions_give_a_labelled_fallback(monkeypatch):
+    request = request_of(warmed(9), 20)
+    monkeypatch.setattr(Acquisition, "_utility", lambda self, mean, deviation: (mean + deviation)[..., 0] * torch.nan)
+    (planned,) = plan([request])
+    assert (planned.origins, planned.fallback) == (["fallback"] * 20, "the model's predictions aren't finite")
 
 
 def test_a_request_can_be_repeated(requests):

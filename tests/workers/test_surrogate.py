@@ -23,6 +23,7 @@ from labtide_workers.surrogate.boxes import Boxes
 from labtide_workers.surrogate.fit import JITTER, Factorised, Observations, fit
 from labtide_workers.surrogate.normal import log_excess, log_excess_of_nearness
 from labtide_workers.surrogate.posterior import Posterior, Regions
+from labtide_workers.surrogate.rays import Rays
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 LENGTHSCALES, SIGNAL, NOISE, MEAN = [0.4, 0.7, 1.3], 1.7, 0.02, 0.3
@@ -86,17 +87,15 @@ def after(acquisition, pending, samples):
     uniform = torch.quasirandom.SobolEngine(len(pending) * acquisition.outputs, scramble=True, seed=1)
     with torch.device("cpu"):
         draws = torch.special.ndtri(uniform.draw(samples, dtype=torch.float64)).T
-    draws = draws.to(pending.device).reshape(len(pending), 1, -1, samples)
-    for point, own in zip(pending, draws, strict=True):
-        acquisition = acquisition.after(point[None], own, torch.tensor([True]))
-    return acquisition
+    draws = draws.to(pending.device).reshape(1, len(pending), -1, samples).transpose(1, 2)
+    return acquisition.after(pending[None], draws, torch.ones(1, len(pending), dtype=torch.bool))
 
 
 def test_the_posterior_is_that_of_single_task_gp():
     data, points = observations(), torch.rand(1, 7, 3)
     mean, covariance = posterior_of(data).joint(points)
     expected = stock(data).posterior(points[0]).distribution
-    assert_close(mean[0], expected.mean)
+    assert_close(mean[0, :, 0], expected.mean)
     assert_close(covariance[0], expected.covariance_matrix)
 
 
@@ -171,9 +170,7 @@ def test_the_greedy_gain_is_the_rise_in_stock_qlogei(confidence):
 def test_several_objectives_score_as_stock_expected_hypervolume_improvement(objectives):
     data, points = observations(objectives), torch.rand(1, 20, 3)
     results, reference = data.outcomes[:, :12].T, torch.full((objectives,), -1.5)
-    boxes = Boxes.above(reference[None])
-    for result in results:
-        boxes = boxes.without(result[None, None])
+    boxes = Boxes.above(reference[None]).without(results[None, None])
     model = ModelListGP(*(stock(data, k) for k in range(objectives)))
     ehvi = ExpectedHypervolumeImprovement(model, reference.tolist(), FastNondominatedPartitioning(reference, results))
     gain = Acquisition(posterior_of(data), boxes, (False,) * objectives)(points)[0].exp()
@@ -181,13 +178,67 @@ def test_several_objectives_score_as_stock_expected_hypervolume_improvement(obje
 
 
 def test_boxes_tile_what_each_draw_leaves_undominated():
-    outcomes = torch.rand(9, 1, 4, 3)
-    boxes = Boxes.above(torch.zeros(1, 3))
-    for outcome in outcomes:
-        boxes = boxes.without(outcome)
+    outcomes = torch.rand(1, 4, 9, 3)
+    boxes = Boxes.above(torch.zeros(1, 3)).without(outcomes)
     left = ((boxes.upper.clamp_max(1) - boxes.lower).prod(-1) * boxes.real).sum(-1)[0]
-    dominated = [DominatedPartitioning(torch.zeros(3), outcomes[:, 0, s]).compute_hypervolume() for s in range(4)]
+    dominated = [DominatedPartitioning(torch.zeros(3), outcomes[0, s]).compute_hypervolume() for s in range(4)]
     assert_close(left, 1 - torch.stack(dominated))
+
+
+@pytest.mark.parametrize("objectives", [2, 3, 5])
+def test_a_rays_box_is_undominated_and_holds_the_point_where_it_passes_the_front(objectives):
+    outcomes, directions = torch.rand(1, 2, 30, objectives), torch.rand(1, 2, 50, objectives)
+    outcomes[0, 0, 3] = -math.inf
+    rays = Rays.above(torch.full((1, objectives), -1.0), torch.zeros(1, objectives), directions)
+    lower = rays.without(outcomes[:, :, :20]).without(outcomes[:, :, 20:]).lower
+    assert not (outcomes[:, :, None] > lower[..., None, :]).all(-1).any()
+    reach = (outcomes[:, :, None] / directions[..., None, :]).amin(-1).amax(-1, keepdim=True)
+    assert_close((reach * directions - lower).amin(-1), torch.zeros(1, 2, 50))
+
+
+@pytest.mark.parametrize("objectives", [2, 3])
+def test_rays_never_overstate_the_gain_in_hypervolume_and_lead_to_nearly_the_best(objectives):
+    data, points = observations(objectives), torch.rand(1, 300, 3)
+    results, reference = data.outcomes[:, :12].T[None, None], torch.full((1, objectives), -1.5)
+    exact, sampled = (
+        Acquisition(posterior_of(data), gains.without(results), (False,) * objectives)(points)[0].exp()
+        for gains in (Boxes.above(reference), Rays.above(reference, reference, torch.rand(1, 1, 128, objectives)))
+    )
+    assert (sampled <= exact + 1e-12).all()
+    assert exact[sampled.argmax()] > 0.9 * exact.max()
+
+
+@pytest.mark.parametrize(("outputs", "matched"), [(1, (False,)), (3, (False, True))])
+def test_the_best_set_is_what_picking_one_after_another_gives(outputs, matched):
+    boxes = Boxes.above(torch.full((1, len(matched)), -0.6))
+    acquisition = after(Acquisition(posterior_of(observations(outputs)), boxes, matched), torch.rand(2, 3), 8)
+    points, draws, bonuses = torch.rand(1, 40, 3), torch.randn(1, outputs, 6, 8), torch.rand(1, 6, 40)
+    chosen = acquisition.best_set(points, draws, bonuses)[0].tolist()
+    for turn, row in enumerate(chosen):
+        gains = acquisition(points)[0] + bonuses[0, turn]
+        gains[chosen[:turn]] = -math.inf
+        assert row == gains.argmax()
+        acquisition = acquisition.after(points[:, [row]], draws[:, :, [turn]], torch.tensor([[True]]))
+
+
+def test_running_experiments_count_the_same_together_as_in_turn_and_padding_not_at_all():
+    in_turn = together = single(posterior_of(observations()))
+    running, draws, points = torch.rand(1, 5, 3), torch.randn(1, 1, 5, 8), torch.rand(1, 20, 3)
+    real = torch.tensor([[True, True, False, True, False]])
+    for turn in (0, 1, 3):
+        in_turn = in_turn.after(running[:, [turn]], draws[:, :, [turn]], real[:, [turn]])
+    assert_close(together.after(running, draws, real)(points), in_turn(points))
+
+
+def test_skipping_a_large_projectors_zeros_changes_nothing(monkeypatch):
+    def evaluated():
+        torch.manual_seed(0)
+        acquisition = single(posterior_of(observations(count=40)).shifted(regions(0.7)))
+        return after(acquisition, torch.rand(9, 3), 8).with_gradient(torch.rand(1, 5, 3))
+
+    whole = evaluated()
+    monkeypatch.setattr("labtide_workers.surrogate.posterior._BLOCK", 7)
+    assert_close(evaluated(), whole)
 
 
 def test_a_limit_multiplies_the_gain_by_its_probability():
@@ -229,7 +280,7 @@ def test_polishing_reaches_the_top_of_a_dense_search_and_moves_only_what_it_may(
     acquisition, dense = single(posterior_of(observations())), torch.rand(1, 100_000, 3)
     dense[..., 2] = 0.5
     starts = dense[:, acquisition(dense[:, :512])[0].topk(4).indices]
-    points, values = acquisition.polish(starts, torch.tensor([[True, True, False]]))
+    points, values = acquisition.polish(starts, torch.tensor([[True, True, False]]), steps=20)
     assert values.max() >= acquisition(dense).max() - 2e-3
     assert (points[..., 2] == 0.5).all()
     assert ((points >= 0) & (points <= 1)).all()
@@ -240,7 +291,7 @@ def test_the_shift_lifts_the_regions_average_by_c_of_its_own_deviations():
     weights = advice.weights[0, :, 0]
     mean, covariance = posterior.joint(advice.grid)
     shifted_mean, shifted_covariance = posterior.shifted(advice).joint(advice.grid)
-    assert_close(weights @ (shifted_mean - mean)[0], 0.6 * (weights @ covariance[0] @ weights).sqrt())
+    assert_close(weights @ (shifted_mean - mean)[0, :, 0], 0.6 * (weights @ covariance[0] @ weights).sqrt())
     assert_close(shifted_covariance, covariance)
 
 
@@ -255,11 +306,11 @@ def test_no_mean_moves_further_than_c_deviations(confidences, most):
 def test_the_shift_is_the_mean_of_importance_weighted_samples():
     posterior, advice = posterior_of(observations()), regions(0.7)
     points = torch.cat([advice.grid, torch.rand(1, 5, 3)], 1)
-    mean, covariance = (tensor[0] for tensor in posterior.joint(points))
+    mean, covariance = (tensor.squeeze() for tensor in posterior.joint(points))
     samples = mean + torch.randn(400_000, 15) @ torch.linalg.cholesky(covariance + 1e-12 * torch.eye(15)).T
     weights = advice.weights[0, :, 0]
     tilt = 0.7 / (weights @ covariance[:10, :10] @ weights).sqrt() * (samples[:, :10] @ weights)
-    shifted = posterior.shifted(advice).joint(points)[0][0]
+    shifted = posterior.shifted(advice).joint(points)[0].squeeze()
     assert (shifted - mean).max() > 0.1
     assert_close(shifted, tilt.softmax(0) @ samples, atol=6e-3, rtol=0)
 
@@ -268,7 +319,9 @@ def test_running_experiments_are_drawn_from_the_shifted_posterior():
     advice = regions(0.9)
     shifted = posterior_of(observations()).shifted(advice)
     conditioned = after(single(shifted), advice.grid[0, :2], 4096).posterior
-    assert_close(conditioned.moments(advice.grid)[0].mean(-1), shifted.joint(advice.grid)[0], atol=1e-3, rtol=0)
+    assert_close(
+        conditioned.moments(advice.grid)[0].mean(-1, keepdim=True), shifted.joint(advice.grid)[0], atol=1e-3, rtol=0
+    )
     assert conditioned.moments(advice.grid[:, :2])[1].max() < 1e-3
 
 
@@ -278,7 +331,8 @@ def test_a_matched_objective_is_shifted_towards_its_target_and_not_past_it(offse
     data.outcomes.add_(offset)
     posterior = posterior_of(data)
     before, later = (
-        float(p.joint(advice.grid)[0][0] @ advice.weights[0, :, 0]) for p in (posterior, posterior.shifted(advice))
+        float(p.joint(advice.grid)[0].squeeze() @ advice.weights[0, :, 0])
+        for p in (posterior, posterior.shifted(advice))
     )
     assert abs(later) < abs(before)
     assert later * before >= -1e-12

@@ -13,7 +13,7 @@ def add_backing(batch: Batch) -> None:
     advisers = [list(dict.fromkeys(counsel.adviser for counsel, _ in picker.regions)) for picker in batch.pickers]
     if not any(advisers):
         return
-    picked = [picker.taken[len(picker.taken) - len(picker.plan.conditions) :] for picker in batch.pickers]
+    picked = [picker.picked for picker in batch.pickers]
     features, plain = batch.each_output(batch.features(picked)), Posterior.of(batch.fitted)
     mean, deviation = plain.moments(features)
     for turn in range(max(map(len, advisers))):

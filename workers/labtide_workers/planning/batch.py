@@ -1,6 +1,7 @@
 """Packs problems of one shape into tensors, and refits their GPs together."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from labtide_workers.surrogate.bend import bent, straightened
 from labtide_workers.surrogate.boxes import Boxes
 from labtide_workers.surrogate.fit import EXTRA, FIT_ROWS, Factorised, Observations, fit
 from labtide_workers.surrogate.posterior import Posterior, Regions
+from labtide_workers.surrogate.rays import Rays
 
 
 class Batch:
@@ -57,6 +59,7 @@ class Batch:
         counts = [len(picker.domain.features.groups) for picker in self.pickers]
         return [[row[:count] + row[-EXTRA:] for row in own] for own, count in zip(rows, counts, strict=True)]
 
+    @cached_property
     def posterior(self) -> Posterior:
         """Shifted by the advice."""
         posterior = Posterior.of(self.fitted)
@@ -64,31 +67,35 @@ class Batch:
         return posterior.shifted(self.regions(confidences)) if any(confidences) else posterior
 
     def acquisition(self) -> Acquisition:
-        """With the running experiments taken into account."""
-        references, fronts, _ = zip(*(problem.incumbents for problem in self.problems), strict=True)
-        boxes = Boxes.above(self.tensor(np.array(references)))
-        for leaders in self.tensor(_stacked(fronts, -np.inf)).unbind(1):
-            boxes = boxes.without(leaders[:, None])
+        """With the running experiments, and those picked so far, taken into account."""
         boldness = BOLDNESS if self.problems[0].front else 1.0
-        acquisition = Acquisition(self.posterior(), boxes, self.matched, self.problems[0].cautious, boldness)
-        pending = [picker.request.pending for picker in self.pickers]
-        if most := max(map(len, pending)):
-            features, counts = self.features(pending), [len(points) for points in pending]
-            draws = self.draws(counts)
-            for turn in range(most):
-                acquisition = acquisition.after(features[:, turn], draws[:, turn], self.tensor(np.array(counts) > turn))
-        return acquisition
+        acquisition = Acquisition(self.posterior, self._gains(), self.matched, self.problems[0].cautious, boldness)
+        running = [np.concatenate([picker.request.pending, picker.picked]) for picker in self.pickers]
+        counts = np.array([len(points) for points in running])
+        if not counts.any():
+            return acquisition
+        real = self.tensor(np.arange(counts.max()) < counts[:, None])
+        return acquisition.after(self.features(running), self.draws(counts.tolist()), real)
 
     def draws(self, counts: Sequence[int]) -> Tensor:
-        """Standard normal draws for this many experiments of each campaign: (B, most, M, S)."""
+        """Standard normal draws for this many experiments of each campaign: (B, M, most, S)."""
         samples = self.problems[0].samples
         draws = []
         for picker, count in zip(self.pickers, counts, strict=True):
             uniform = sobol(samples, count * self.outputs, picker.rng) if count else np.empty((samples, 0))
-            if len(picker.request.pending):  # two shifts of one sequence would be correlated
-                uniform = picker.rng.permutation(uniform)
+            if count and len(picker.request.pending) + len(picker.picked):
+                uniform = picker.rng.permutation(uniform)  # two shifts of one sequence would be correlated
             draws.append(ndtri(uniform.T.clip(1e-6, 1 - 1e-6)).reshape(count, self.outputs, samples))
-        return self.tensor(_stacked(draws, 0.0))
+        return self.tensor(_stacked(draws, 0.0)).transpose(1, 2)
+
+    def _gains(self) -> Boxes | Rays:
+        """The outcomes that would improve on the results."""
+        references, fronts, _ = zip(*(problem.incumbents for problem in self.problems), strict=True)
+        reference, leaders = self.tensor(np.array(references)), self.tensor(_stacked(fronts, -np.inf))[:, None]
+        if not self.problems[0].by_rays:
+            return Boxes.above(reference).without(leaders)
+        origins, directions = zip(*(problem.rays() for problem in self.problems), strict=True)
+        return Rays.above(reference, self.tensor(np.array(origins)), self.tensor(np.array(directions))).without(leaders)
 
     def _observations(self) -> Observations:
         count, rows = len(self.problems), max(len(problem.points) for problem in self.problems)

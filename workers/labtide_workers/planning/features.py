@@ -21,7 +21,6 @@ class Features:
         axes = list(campaign.space.axes.values())[: len(campaign.parameters)]  # without the label
         numeric = [column for column, axis in enumerate(axes) if not axis.labels]
         self.numeric = [(column, axes[column]) for column in sorted(numeric, key=lambda column: not smooth[column])]
-        self.smooth = self.numeric[: int(smooth.sum())]
         scale = 0.5 * math.log(len(axes))  # distances grow with the root of the number of parameters
         priors = [(NUMBER[0] + scale, NUMBER[1])] * len(numeric)
         self.tables: list[tuple[int, Array]] = []

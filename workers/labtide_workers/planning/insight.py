@@ -122,7 +122,7 @@ def shifted_model(request: Request, device: torch.device | str = "cpu") -> "Shif
 
     _need_results(request)
     with torch.no_grad():
-        return ShiftedGP(Batch([Problem.of(Picker(request))], torch.device(device)).posterior())
+        return ShiftedGP(Batch([Problem.of(Picker(request))], torch.device(device)).posterior)
 
 
 def _need_results(request: Request) -> None:

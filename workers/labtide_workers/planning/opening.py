@@ -16,7 +16,7 @@ def open_with_advice(picker: Picker) -> None:
     request = picker.request
     regions = sorted(picker.regions, key=lambda region: -region[0].advice.confidence * region[0].weight)
     for counsel, grid in regions[request.opened :]:
-        if picker.hedges and picker.wants_more:
+        if picker.hedges() and picker.wants_more:
             cover_one(picker, Origin.OPENING)
         if picker.wants_more:
             points = grid.points

@@ -37,9 +37,12 @@ class Picker:
         return len(self.plan.conditions) < self.request.count and not self._exhausted
 
     @property
-    def hedges(self) -> bool:
-        """Whether the next pick is one of those."""
-        return self.request.campaign.trust == "earned" and len(self.taken) % HEDGE == HEDGE - 1
+    def picked(self) -> Array:
+        return self.taken[len(self.taken) - len(self.plan.conditions) :]
+
+    def hedges(self, ahead: int = 0) -> bool:
+        """Whether the next pick, or the one so many after it, is chosen without favour."""
+        return self.request.campaign.trust == "earned" and (len(self.taken) + ahead) % HEDGE == HEDGE - 1
 
     def support(self, points: Array, adviser: str | None = None) -> Array:
         """The summed confidence of the regions that hold each point: as it counts now, or as one adviser stated it."""

@@ -11,8 +11,9 @@ from labtide_workers.planning.backing import add_backing
 from labtide_workers.planning.batch import Batch
 from labtide_workers.planning.opening import cover, open_with_advice
 from labtide_workers.planning.picker import Picker
-from labtide_workers.planning.problem import Problem
+from labtide_workers.planning.problem import MANY, Problem
 from labtide_workers.planning.requests import OPENING, Plan, Request
+from labtide_workers.planning.rounds import search_in_rounds
 from labtide_workers.planning.search import search
 
 log = logging.getLogger(__name__)
@@ -66,7 +67,10 @@ def _solve(batch: Batch) -> None:
         else:
             picker.plan.fallback = "the model's fit failed"
             cover(picker, Origin.FALLBACK)
-    search(batch)
+    if batch.problems[0].in_rounds:
+        search_in_rounds(batch)
+    else:
+        search(batch, MANY)
     add_backing(batch)
 
 

@@ -6,20 +6,29 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.special import ndtri
 
 from labtide_campaign.axis import Array
 from labtide_campaign.goals import Goals
 from labtide_workers.planning.outputs import Output, limit_outputs, objective_outputs, standardised_scores
 from labtide_workers.planning.picker import Picker
+from labtide_workers.planning.sampler import sobol
 
 MARGIN = 0.8
 """In a space of choices alone, a gain counts from this many standard deviations of the results above the best."""
 SLIGHT = 0.03
-"""On any front, a gain counts from this many. Or near twins of its members would crowd out the search for a better."""
+"""On a small front, a gain counts from this many. Or its members' near twins would crowd out the search for better.
+
+On a large one, it would hide the gaps that are left to fill.
+"""
 _HORIZON = 30
 """The margins fade over this many last experiments of the budget, since what they find can't be followed up."""
-_MOST_LEADERS = 1024
-"""A front of n points in K objectives needs up to about n^(K/2) boxes, so it is thinned to keep that near this."""
+_MOST_BOXES = 1024
+"""A front of n points in K objectives needs up to about n^(K/2) boxes. One that may need more is sampled by rays."""
+MANY = 16
+"""A decision for more experiments than this, as for a plate, picks them in rounds."""
+_RAYS = 32
+"""Under each draw."""
 
 
 def _class(size: int) -> int:
@@ -58,36 +67,60 @@ class Problem:
             len(self.outputs),
             self.matched,
             self.cautious,
+            self.in_rounds,
+            self.by_rays,
             grid.bit_length(),
             (len(picker.request.pending) + picker.request.count - 1).bit_length(),
         )
 
     @property
-    def samples(self) -> int:
-        """How often running experiments' outcomes are drawn. On a front, each draw needs its own boxes."""
+    def in_rounds(self) -> bool:
+        return self.picker.request.count > MANY
+
+    @property
+    def by_rays(self) -> bool:
+        """Whether rays sample what would improve the front, because it is or will be too large to tile with boxes."""
         request = self.picker.request
-        if len(self.matched) == 1:
+        most = max(8, _MOST_BOXES ** (2 / (len(self.matched) + 1)))
+        return self.front and (self.in_rounds or len(self._leaders[0]) + len(request.pending) + request.count > most)
+
+    @property
+    def samples(self) -> int:
+        """How often running experiments' outcomes are drawn. On a front, each draw needs its own boxes or rays."""
+        request = self.picker.request
+        if not self.front:
             return 32
-        return 16 if len(self.matched) < 4 and len(request.pending) + request.count <= 16 else 8
+        if self.in_rounds:
+            return 4
+        return 8 if self.by_rays or len(request.pending) + request.count > 16 else 16
 
     @cached_property
     def incumbents(self) -> tuple[Array, Array, Array]:
-        """The level that counts as no gain, (K,); the front, (leaders, K); and a few good points to search around.
+        """The level that counts as no gain, (K,); the front, (leaders, K); and a few good points to search around."""
+        front, good = self._leaders
+        if not self.front and len(front):
+            return front[0] + self._margin(), front[:0], good
+        slight = 0 if self.by_rays else SLIGHT * self._time_to_use_it
+        return self._reference(self.picker.request.campaign.goals), front + 0.3 * self._margin() + slight, good
 
-        These are observed results that are feasible and inside today's space. Advice never shifts them.
-        """
+    def rays(self) -> tuple[Array, Array]:
+        """Their origin, (K,), a little behind the front; and new directions, (S, C, K), spread evenly across it."""
+        reference, front, _ = self.incumbents
+        front = np.maximum(front, reference) if len(front) else reference[None]
+        origin = np.maximum(reference, front.min(axis=0) - 0.2 * np.ptp(front, axis=0).clip(min=0.5))
+        uniform = sobol(self.samples * _RAYS, len(origin), self.picker.rng).clip(1e-6, 1 - 1e-6)
+        directions = ndtri(0.5 + uniform / 2) * (front.max(axis=0) - origin).clip(min=0.1)
+        return origin, directions.reshape(self.samples, _RAYS, -1)
+
+    @cached_property
+    def _leaders(self) -> tuple[Array, Array]:
+        """The scores and points of the best feasible results inside today's space. Advice never shifts them."""
         request = self.picker.request
         goals, evidence = request.campaign.goals, request.evidence
         usable = request.campaign.space.allows(evidence.points) & ~evidence.infeasible
         leaders = goals.front(evidence.points, evidence.values, usable)
         values = np.array([leader.values for leader in leaders]).reshape(-1, len(goals.names))
-        front = standardised_scores(goals, self.outputs, values)
-        good = evidence.points[[leader.rows[0] for leader in leaders]]
-        if len(self.matched) == 1 and leaders:
-            return front[0] + self._margin(), front[:0], good
-        most = max(8, int(_MOST_LEADERS ** (2 / max(len(self.matched) + 1, 3))))
-        kept = np.unique(np.linspace(0, len(front) - 1, min(most, len(front))).round().astype(int))
-        return self._reference(goals), front[kept] + 0.3 * self._margin() + SLIGHT * self._time_to_use_it, good
+        return standardised_scores(goals, self.outputs, values), evidence.points[[leader.rows[0] for leader in leaders]]
 
     @property
     def _time_to_use_it(self) -> float:

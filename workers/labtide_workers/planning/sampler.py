@@ -38,10 +38,13 @@ class Sampler:
         self._walk = Walk(space, np.random.default_rng(0)) if constrained else None
         self._untied = np.ones(len(self.axes), dtype=bool) if self._walk is None else ~self._walk.tied
         continuous = np.array([axis.values is None for axis in self.axes])
+        searched = np.array([axis.high > axis.low for axis in self.axes]) & (self.listed is None)
         self.smooth: Mask = continuous & self._untied & (self.listed is None)
         """The axes that a gradient may move."""
-        self.rough: Mask = ~self.smooth & [axis.high > axis.low for axis in self.axes] & (self.listed is None)
+        self.rough: Mask = searched & ~self.smooth
         """The axes that are searched by trying neighbours."""
+        self.ordered: Mask = searched & self._untied & [not axis.labels for axis in self.axes]
+        """The axes that a gradient may move if the point is then put back on their grids."""
 
     def within(self, region: Region) -> "Sampler | None":
         """The sampler of a region, or None if no allowed point lies in it."""

@@ -8,26 +8,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from labtide_campaign.axis import Array
+from labtide_campaign.axis import Array, Mask
 from labtide_campaign.experiments import Origin
 from labtide_campaign.space import keys
 from labtide_workers.planning.batch import Batch
 from labtide_workers.planning.opening import cover_one
 from labtide_workers.planning.picker import Picker
-from labtide_workers.planning.problem import Problem
+from labtide_workers.planning.pools import FAVOUR, pools_of, scores_of
 from labtide_workers.surrogate.acquisition import Acquisition
 
-POOL = 512
 STARTS = 4
 NEIGHBOURS = 128
-ROUNDS = 12
-FAVOUR = 4.0
-"""What a support of 1 adds to a point's log gain. The shift alone spreads thin over a wide region, and soon fades."""
-CAREFUL = 16
-"""After this many picks of a decision, as on a plate, each adds little and gets a shorter search."""
-_SHORTLIST, _SHORTLIST_TURNS = 96, 8
-"""The shorter search scores the whole pool once in so many turns, and in between only the best of that pass."""
-_PIECE = 4096
+TRIES = 12
+STEPS = 20
 
 
 class _Found:
@@ -38,123 +31,69 @@ class _Found:
         self.merge(points, scores)
 
     def merge(self, points: Array, scores: Array) -> None:
-        if self._picker.regions and not self._picker.hedges:
+        if self._picker.regions and not self._picker.hedges():
             scores = scores + FAVOUR * self._picker.support(points)
         scores = np.concatenate([scores, self.scores])
         order = np.argsort(-scores, kind="stable")
         self.points, self.scores = np.concatenate([points, self.points])[order], scores[order]
 
 
-def search(batch: Batch) -> None:
+def search(batch: Batch, most: int) -> list[Array]:
+    """Up to `most` picks for each campaign. Returns the pools for any that need more."""
     pickers = batch.pickers
     acquisition = batch.acquisition()
-    most = max(picker.request.count for picker in pickers)
-    draws = batch.draws([picker.request.count - 1 for picker in pickers]) if most > 1 else None
-    pools = shortlists = _pools(batch, acquisition, [True] * len(pickers))
-    for turn in range(most):
+    counts = [min(most, picker.request.count) for picker in pickers]
+    draws = batch.draws([count - 1 for count in counts]) if max(counts) > 1 else None
+    pools = pools_of(batch, acquisition, [True] * len(pickers))
+    for turn in range(max(counts)):
         active = [picker.wants_more for picker in pickers]
         if not any(active):
             break
-        hasty = turn >= CAREFUL
-        whole = not hasty or (turn - CAREFUL) % _SHORTLIST_TURNS == 0
-        tried = [own if on else own[:0] for own, on in zip(pools if whole else shortlists, active, strict=True)]
-        scored = list(zip(pickers, tried, _scores(batch, acquisition, tried), strict=True))
-        if hasty and whole:
-            shortlists = [_best(*own, _SHORTLIST) for own in scored]
-        found = [_Found(*own) for own in scored]
+        tried = [own if on else own[:0] for own, on in zip(pools, active, strict=True)]
+        found = [_Found(*own) for own in zip(pickers, tried, scores_of(batch, acquisition, tried), strict=True)]
         _try_neighbours(batch, acquisition, found)
-        _follow_gradients(batch, acquisition, found, hasty)
+        _follow_gradients(batch, acquisition, found)
         narrowed = [_pick(picker, own) for picker, own in zip(pickers, found, strict=True)]
-        if draws is None or turn + 1 == most:
-            break
-        latest = batch.features([picker.taken[-1:] for picker in pickers])[:, 0]
-        acquisition = acquisition.after(latest, draws[:, turn], batch.tensor(np.array(active)))
-        renewed = _pools(batch, acquisition, narrowed)
-        for index, picker in enumerate(pickers):
-            pools[index] = (
-                renewed[index] if narrowed[index] else pools[index][(pools[index] != picker.taken[-1]).any(axis=1)]
-            )
-
-
-def _pick(picker: Picker, found: _Found) -> bool:
-    """Whether the pick has fixed a plate's shared values."""
-    sampler = picker.sampler
-    if picker.wants_more and not picker.take(found.points[np.isfinite(found.scores)], Origin.MODEL):
-        if len(found.scores) and not np.isfinite(found.scores).any():
-            picker.plan.fallback = "the model's predictions aren't finite"
-        cover_one(picker, Origin.FALLBACK)
-    return picker.sampler is not sampler
-
-
-def _scores(batch: Batch, acquisition: Acquisition, points: Sequence[Array]) -> list[Array]:
-    longest = max(map(len, points))
-    size = max(POOL, _PIECE * 8 // len(points)) if batch.device.type == "cpu" else _PIECE
-    pieces = [
-        acquisition(batch.features([own[start : start + size] for own in points])).nan_to_num_(-np.inf, neginf=-np.inf)
-        for start in range(0, max(1, longest), size)
-    ]
-    scores = np.concatenate([piece.cpu().numpy() for piece in pieces], axis=1)
-    return [row[: len(own)] for row, own in zip(scores, points, strict=True)]
-
-
-def _pools(batch: Batch, acquisition: Acquisition, wanted: Sequence[bool]) -> list[Array]:
-    """The points that each pick starts from.
-
-    A list is scored whole. An experiment gains no more after others are chosen than before, so when several are
-    needed, the later ones are sought among the best of that first pass.
-    """
-    pools = [_pool(problem) if on else problem.points[:0] for problem, on in zip(batch.problems, wanted, strict=True)]
-    sizes = [POOL + 8 * picker.request.count for picker in batch.pickers]
-    long = [
-        pool if len(pool) > size and picker.sampler.listed is not None else pool[:0]
-        for pool, size, picker in zip(pools, sizes, batch.pickers, strict=True)
-    ]
-    if any(map(len, long)):
-        for index, scores in enumerate(_scores(batch, acquisition, long)):
-            if len(scores):
-                pools[index] = _best(batch.pickers[index], pools[index], scores, sizes[index])
+        for index, renewed in enumerate(pools_of(batch, acquisition, narrowed)):
+            if narrowed[index]:
+                pools[index] = renewed
+            elif pickers[index].wants_more:
+                pools[index] = pools[index][(pools[index] != pickers[index].taken[-1]).any(axis=1)]
+        if draws is not None and turn + 1 < max(counts):
+            latest = batch.features([picker.taken[-1:] for picker in pickers])
+            acquisition = acquisition.after(latest, draws[:, :, turn, None], batch.tensor(np.array(active)[:, None]))
     return pools
 
 
-def _best(picker: Picker, points: Array, scores: Array, count: int) -> Array:
-    """With favour for advised regions or without, since the picks differ in that."""
-    if len(points) <= count:
-        return points
-    kept = np.zeros(len(points), dtype=bool)
-    for own in (scores, scores + FAVOUR * picker.support(points)) if picker.regions else (scores,):
-        kept[np.argpartition(-own, count)[:count]] = True
-    return points[kept]
-
-
-def _pool(problem: Problem) -> Array:
-    picker = problem.picker
+def _pick(picker: Picker, found: _Found) -> bool:
+    """Whether the pick has fixed the shared values of a plate that has more wells."""
     sampler = picker.sampler
-    if sampler.listed is not None:
-        return picker.fresh(len(sampler.listed))
-    extras = [grid.points[:16] for _, grid in picker.regions]
-    if len(good := problem.incumbents[2]):  # late in a campaign, the best gain is often too narrow for a spread to find
-        near = picker.domain.sampler.neighbours(
-            picker.rng.permutation(good), POOL // 8, picker.rng, sampler.smooth | sampler.rough
-        )
-        extras.append(near)
-    points = np.concatenate([picker.fresh(POOL - POOL // 8), *extras])
-    return points[sampler.space.allows(points)] if picker.plan.conditions else points
+    if picker.wants_more and not picker.take(found.points[np.isfinite(found.scores)], Origin.MODEL):
+        fall_back(picker, found.scores)
+    return picker.wants_more and picker.sampler is not sampler
+
+
+def fall_back(picker: Picker, scores: Array) -> None:
+    """One pick without the model, when none of the points with these scores would do."""
+    if len(scores) and not np.isfinite(scores).any():
+        picker.plan.fallback = "the model's predictions aren't finite"
+    cover_one(picker, Origin.FALLBACK)
 
 
 def _try_neighbours(batch: Batch, acquisition: Acquisition, found: Sequence[_Found]) -> None:
-    """Climb along the axes that no gradient can move. A campaign stops after two rounds without a gain."""
+    """Climb along the axes that no gradient can move. A campaign stops after two tries without a gain."""
     patience = [
         2 * bool(len(own.points) and picker.sampler.rough.any())
         for picker, own in zip(batch.pickers, found, strict=True)
     ]
-    for _ in range(ROUNDS):
+    for _ in range(TRIES):
         if not any(patience):
             return
         tries = [
             _neighbours(picker, own) if left else own.points[:0]
             for picker, own, left in zip(batch.pickers, found, patience, strict=True)
         ]
-        for index, scores in enumerate(_scores(batch, acquisition, tries)):
+        for index, scores in enumerate(scores_of(batch, acquisition, tries)):
             if patience[index]:
                 before = found[index].scores[0]
                 found[index].merge(tries[index], scores)
@@ -170,18 +109,27 @@ def _neighbours(picker: Picker, found: _Found) -> Array:
     return points[list(rows.values())]
 
 
-def _follow_gradients(batch: Batch, acquisition: Acquisition, found: Sequence[_Found], hasty: bool) -> None:
-    layouts = [picker.domain.features.smooth for picker in batch.pickers]
+def _follow_gradients(batch: Batch, acquisition: Acquisition, found: Sequence[_Found]) -> None:
+    starts, axes = [own.points[:STARTS] for own in found], [picker.sampler.smooth for picker in batch.pickers]
+    for own, climbed in zip(found, climb(batch, acquisition, starts, axes, STEPS), strict=True):
+        own.merge(*climbed)
+
+
+def climb(
+    batch: Batch, acquisition: Acquisition, starts: Sequence[Array], axes: Sequence[Mask], steps: int
+) -> list[tuple[Array, Array]]:
+    """Where gradients lead along these axes, and the scores there, which are from before any rounding to a grid."""
+    layouts = [picker.domain.features.numeric for picker in batch.pickers]
     movable = np.zeros((len(layouts), max(map(len, layouts))), dtype=bool)
-    for row, layout, picker, own in zip(movable, layouts, batch.pickers, found, strict=True):
-        row[: len(layout)] = [picker.sampler.smooth[column] and len(own.points) > 0 for column, _ in layout]
+    for row, layout, free, own in zip(movable, layouts, axes, starts, strict=True):
+        row[: len(layout)] = [free[column] and len(own) > 0 for column, _ in layout]
+    climbed = [own.copy() if row.any() else own[:0] for own, row in zip(starts, movable, strict=True)]
     if not movable.any():
-        return
-    starts = [own.points[:STARTS].copy() for own in found]
-    climbed, values = acquisition.polish(batch.features(starts, STARTS), batch.tensor(movable), hasty)
-    positions, scores = batch.positions(climbed).cpu().numpy(), values.cpu().numpy()
-    for index, (points, layout) in enumerate(zip(starts, layouts, strict=True)):
+        return [(own, np.empty(0)) for own in climbed]
+    ends, values = acquisition.polish(batch.features(climbed), batch.tensor(movable), steps)
+    positions, scores = batch.positions(ends).cpu().numpy(), values.cpu().numpy()
+    for index, (points, layout) in enumerate(zip(climbed, layouts, strict=True)):
         for position, (column, axis) in enumerate(layout):
             if movable[index, position]:
-                points[:, column] = axis.from_unit(positions[index, : len(points), position])
-        found[index].merge(points, scores[index, : len(points)])
+                points[:, column] = axis.nearest(axis.from_unit(positions[index, : len(points), position]))
+    return [(points, row[: len(points)]) for points, row in zip(climbed, scores, strict=True)]

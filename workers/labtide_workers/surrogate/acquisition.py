@@ -14,8 +14,10 @@ from torch import Tensor
 
 from labtide_workers.surrogate.bfgs import minimize
 from labtide_workers.surrogate.boxes import Boxes
+from labtide_workers.surrogate.fit import JITTER
 from labtide_workers.surrogate.normal import log_difference, log_excess, log_excess_of_nearness
 from labtide_workers.surrogate.posterior import Posterior
+from labtide_workers.surrogate.rays import Rays
 
 _CHUNK = {"cpu": 2**17, "cuda": 2**27}
 """Numbers in the largest temporary while scoring: within the cache on a CPU, and enough to fill a GPU."""
@@ -28,7 +30,7 @@ _SHARPNESS, _MARGIN = 6.0, 0.4
 @dataclass(frozen=True)
 class Acquisition:
     posterior: Posterior
-    boxes: Boxes
+    boxes: Boxes | Rays
     matched: tuple[bool, ...]
     """For each objective, whether better means nearer to 0."""
     cautious: bool = False
@@ -57,17 +59,35 @@ class Acquisition:
         return value.detach(), pull_back(*gradients).unflatten(0, (-1, self.outputs)).sum(1)
 
     def after(self, features: Tensor, draws: Tensor, real: Tensor) -> Self:
-        """With one more experiment running: features (B, F), standard normal draws (B, M, S), and `real` (B,)."""
+        """With more experiments running: features (B, N, F), standard normal draws (B, M, N, S), and `real` (B, N)."""
         posterior, outcomes = self.posterior.conditioned(
-            self._per_output(features[:, None]), draws.flatten(0, 1), self._per_output(real[:, None])
+            self._per_output(features), draws.flatten(0, 1), self._per_output(real)
         )
-        outcomes = outcomes.unflatten(0, (-1, self.outputs))
-        merits = [-outcomes[:, k].abs() if matched else outcomes[:, k] for k, matched in enumerate(self.matched)]
-        counts = real[:, None] & (outcomes[:, len(self.matched) :] >= 0).all(1)
-        gains = torch.where(counts[..., None], torch.stack(merits, -1), -math.inf)
-        return replace(self, posterior=posterior, boxes=self.boxes.without(gains))
+        return replace(self._beyond(outcomes, real), posterior=posterior)
 
-    def polish(self, starts: Tensor, movable: Tensor, hasty: bool = False) -> tuple[Tensor, Tensor]:
+    def best_set(self, features: Tensor, draws: Tensor, bonuses: Tensor) -> Tensor:
+        """Which N of these points, (B, R, F), to run: each is the best after those before it. Returns (B, N).
+
+        `draws` is (B, M, N, S), and `bonuses`, (B, N, R), is added to each turn's log gains. It costs far less than
+        N calls of `after`, since only the points' own covariance is conditioned.
+        """
+        mean, covariance = self.posterior.joint(self._per_output(features))
+        acquisition, chosen = self, []
+        taken = torch.zeros_like(bonuses[:, 0])
+        real = torch.ones_like(taken[:, :1], dtype=torch.bool)
+        for draw, bonus in zip(draws.flatten(0, 1).split(1, 1), bonuses.unbind(1), strict=True):
+            variance = covariance.diagonal(dim1=1, dim2=2)[..., None].clamp_min(1e-12)
+            gains = acquisition._utility(mean, variance.sqrt()) + bonus + taken
+            chosen.append(best := gains.nan_to_num_(-math.inf, neginf=-math.inf).argmax(1, keepdim=True))
+            taken.scatter_(1, best, -math.inf)
+            row = self._per_output(best[..., None])
+            effect = (covariance.take_along_dim(row, 1) / (variance.take_along_dim(row, 1) + JITTER).sqrt()).mT
+            mean = torch.addcmul(mean, effect, draw)
+            covariance.addcmul_(effect, effect.mT, value=-1)
+            acquisition = acquisition._beyond(mean.take_along_dim(row, 1), real)
+        return torch.cat(chosen, 1)
+
+    def polish(self, starts: Tensor, movable: Tensor, steps: int) -> tuple[Tensor, Tensor]:
         """Climb from `starts`, (B, R, F), along those of the first D features that are `movable`, (B, D), in [0, 1].
 
         Returns those features, (B, R, D), and the values there, (B, R).
@@ -89,7 +109,6 @@ class Acquisition:
             return torch.diag_embed(0.2 * reach.square() / steepness)
 
         bounds = torch.where(movable, 0, start), torch.where(movable, 1, start)
-        steps = 8 if hasty else 20
         points, values = minimize(
             objective, start, bounds, first_inverse_hessian, longest_step=0.25, tolerance=5e-4, iterations=steps
         )
@@ -97,6 +116,14 @@ class Acquisition:
 
     def _per_output(self, tensor: Tensor) -> Tensor:
         return tensor if self.outputs == 1 else tensor.repeat_interleave(self.outputs, 0)
+
+    def _beyond(self, outcomes: Tensor, real: Tensor) -> Self:
+        """A gain must beat those of the outcomes, (G, N, S), that are `real`, (B, N), and within the limits."""
+        outcomes = outcomes.unflatten(0, (-1, self.outputs)).mT
+        merits = [-outcomes[:, k].abs() if matched else outcomes[:, k] for k, matched in enumerate(self.matched)]
+        counts = real[:, None] & (outcomes[:, len(self.matched) :] >= 0).all(1)
+        gains = torch.where(counts[..., None], torch.stack(merits, -1), -math.inf)
+        return replace(self, boxes=self.boxes.without(gains))
 
     def _utility(self, mean: Tensor, deviation: Tensor) -> Tensor:
         """mean (G, R, S) and deviation (G, R, 1) → (B, R)"""
@@ -114,15 +141,19 @@ class Acquisition:
         return gain[..., 0] if draws == 1 else gain.logsumexp(-1) - math.log(draws)
 
     def _log_volume(self, mean: Tensor, deviation: Tensor) -> Tensor:
-        """The outputs are independent, so a box's expected gain is a product over the objectives."""
-        total = torch.where(self.boxes.real, 0, -math.inf)[:, None]
+        """The outputs are independent, so a box's expected gain is a product over the objectives.
+
+        Boxes that tile add up. Those of rays overlap, so the best one stands for the gain.
+        """
+        boxes = self.boxes
+        total = torch.where(boxes.real, 0, -math.inf)[:, None] if isinstance(boxes, Boxes) else mean.new_zeros(())
         for k in range(len(self.matched)):
-            gain = self._log_gain(k, mean[:, k], deviation[:, k], self.boxes.lower[:, None, ..., k])
-            if len(self.matched) > 1:
-                beyond = self._log_gain(k, mean[:, k], deviation[:, k], self.boxes.upper[:, None, ..., k], closest=0)
+            gain = self._log_gain(k, mean[:, k], deviation[:, k], boxes.lower[:, None, ..., k])
+            if isinstance(boxes, Boxes) and k + 1 < len(self.matched):  # no box ends in the last objective
+                beyond = self._log_gain(k, mean[:, k], deviation[:, k], boxes.upper[:, None, ..., k], closest=0)
                 gain = log_difference(gain, beyond)
             total = total + gain
-        return total.logsumexp(-1)
+        return total.amax(-1) if isinstance(boxes, Rays) else total.logsumexp(-1)
 
     def _log_gain(self, k: int, mean: Tensor, deviation: Tensor, level: Tensor, closest: float = -1e-3) -> Tensor:
         """log E[max(0, merit − level)]. An exact match can't be beaten, so it counts as `closest`."""

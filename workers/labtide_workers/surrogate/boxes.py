@@ -27,8 +27,13 @@ class Boxes:
         return (self.upper > self.lower).all(-1)
 
     def without(self, outcomes: Tensor) -> Self:
-        """Less whatever `outcomes`, (B, S, K), dominate. Outcomes of −∞ change nothing."""
-        corner = outcomes[:, :, None]
+        """Less whatever `outcomes`, (B, S, N, K), dominate. Outcomes of −∞ change nothing."""
+        boxes = self
+        for corner in outcomes.unbind(2):
+            boxes = boxes._without(corner[:, :, None])
+        return boxes
+
+    def _without(self, corner: Tensor) -> Self:
         objectives = corner.shape[-1]
         if objectives == 1:
             return type(self)(*torch.broadcast_tensors(torch.maximum(self.lower, corner), self.upper))
