@@ -27,8 +27,12 @@ def cases():
         yield "96-well plate, continuous", continuous, results, 96
     yield "96-well plate, stepped", {"parameters": plate | stepped, "plate_size": 96}, 192, 96
     yield "96-well plate, mixture of 6", mixture(6) | {"plate_size": 96}, 192, 96
-    for results in (192, 480, 960):
-        yield "96-well plate, two objectives", continuous | two, results, 96
+    for names in ("ab", "abc", "abcd", "abcdef"):
+        front = continuous | {"objectives": dict.fromkeys(names, "maximize")}
+        for results in (192, 480, 960):
+            yield f"96-well plate, {len(names)} objectives", front, results, 96
+    for wells in (384, 1536):
+        yield f"{wells}-well plate, continuous", continuous | {"plate_size": wells}, wells, wells
     yield "8 fractions in steps of 0.1", mixture(8, step=0.1), 30, 4
     yield "20 fractions, at most 4 used", mixture(20, 4), 30, 4
     yield "12 parameters of 20 levels", {"parameters": {f"x{n}": {"levels": list(range(20))} for n in range(12)}}, 30, 4
@@ -56,8 +60,9 @@ def main():
         began = time.perf_counter()
         optimizer = Optimizer(Campaign.model_validate({"objectives": {"a": "maximize"}} | keys))
         set_up = time.perf_counter() - began
-        answer(optimizer, optimizer.ask(results - count))
-        answer(optimizer, optimizer.ask(count))
+        last = min(count, results // 2)  # planned by the model, so that the timed fit starts warm
+        answer(optimizer, optimizer.ask(results - last))
+        answer(optimizer, optimizer.ask(last))
         began = time.perf_counter()
         asked = optimizer.ask(count)
         seconds = time.perf_counter() - began

@@ -1,6 +1,7 @@
 """One campaign's side of a decision: where it may still look, what is taken, and what it has picked."""
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from labtide_campaign.advice import Condition
 from labtide_campaign.axis import Array, Mask
@@ -56,8 +57,8 @@ class Picker:
     def new(self, points: Array) -> Mask:
         """Which points haven't been run, and fit the plate."""
         if self.sampler.listed is None and self._smooth:
-            gaps = np.abs(self._located(points)[:, None] - self._located(self.taken))
-            new = np.asarray(np.all(gaps.max(axis=2) > RESOLUTION, axis=1))
+            gaps = cdist(self._located(points), self._located(self.taken), "chebyshev")
+            new = np.asarray(np.all(gaps > RESOLUTION, axis=1))
         else:
             taken = set(keys(self.taken))
             new = np.array([key not in taken for key in keys(points)], dtype=bool)
