@@ -315,16 +315,17 @@ def spaces(draw):
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
-@given(spaces())
-def test_every_suggestion_in_a_random_space_is_feasible_on_its_grid_and_new(drawn):
+@given(spaces(), st.sampled_from([2, 20]))
+def test_every_suggestion_in_a_random_space_is_feasible_on_its_grid_and_new(drawn, last):
     space, check = drawn
     optimizer = Optimizer(space)
-    done = drive(optimizer, lambda p: {"result": math.sin(p["p0"]) + p["p1"] + ord(p["s"])}, 3, 3) + optimizer.ask(2)
+    done = drive(optimizer, lambda p: {"result": math.sin(p["p0"]) + p["p1"] + ord(p["s"])}, 3, 3)
+    done += optimizer.ask(last)
     for experiment in done:
         check(experiment.parameters)
         assert "failed" not in experiment.fallback
     assert len({tuple(e.parameters.values()) for e in done}) == len(done) >= 2
-    assert len(done) == 11 or optimizer.stop_reason == "the space is exhausted"
+    assert len(done) == 9 + last or optimizer.stop_reason == "the space is exhausted"
 
 
 def test_a_front_in_the_middle_of_the_space_is_found_although_every_corner_looks_alike():

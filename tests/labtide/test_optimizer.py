@@ -199,6 +199,36 @@ def test_the_planner_chooses_a_plates_shared_value():
     assert optimizer.best().parameters["x"] == pytest.approx(0.3, abs=0.05)
 
 
+def test_large_plates_work_with_a_mixture_a_front_a_limit_failures_advice_and_a_running_plate():
+    def measure(p):
+        return None if p["u"] > 0.7 else {"a": p["u"] + p["t"] / 100, "b": p["v"], "impurity": p["w"]}
+
+    optimizer = Optimizer(
+        campaign(
+            {name: {"range": [0, 1]} for name in "uvw"}
+            | {"t": {"levels": [20, 30], "shared": True}, "s": {"choices": ["p", "q", "r"]}},
+            {"a": "maximize", "b": {"goal": "match", "value": 0.6}},
+            measurements=["impurity"],
+            constraints=["u + v + w == 1", "impurity <= 0.2"],
+            forbid=[{"s": "r", "v": {"range": [0.5, 1]}}],
+            plate_size=32,
+            max_running=64,
+        )
+    )
+    for row, shares in enumerate(np.random.default_rng(0).dirichlet([1, 1, 1], 64).tolist()):
+        conditions = dict(zip("uvw", shares, strict=True)) | {"t": [20, 30][row % 2], "s": "pqr"[row % 3]}
+        optimizer.add(conditions, measure(conditions))
+    optimizer.advise({"s": "q"}, confidence=0.8)
+    plates = optimizer.ask(32), optimizer.ask(32)
+    assert [len({(well.plate, well.parameters["t"]) for well in plate}) for plate in plates] == [1, 1]
+    assert [well.origin for plate in plates for well in plate] == ["model"] * 64
+    wells = [well.parameters for plate in plates for well in plate]
+    assert len({tuple(p.values()) for p in wells}) == 64
+    assert all(abs(p["u"] + p["v"] + p["w"] - 1) < 1e-6 and not (p["s"] == "r" and p["v"] >= 0.5) for p in wells)
+    assert sum(p["w"] <= 0.21 and p["u"] <= 0.7 for p in wells) >= 56
+    assert 40 <= sum(p["s"] == "q" for p in wells) < 64
+
+
 def test_a_plate_is_short_when_its_shared_value_has_few_conditions_left():
     optimizer = Optimizer(campaign({"x": {"levels": [0, 1], "shared": True}, "y": {"levels": [0, 1, 2]}}, plate_size=4))
     done = drive(optimizer, bowl, 3, 3)

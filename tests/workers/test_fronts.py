@@ -1,4 +1,5 @@
 import math
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from labtide_workers.planning.picker import Picker
 from labtide_workers.planning.planner import plan
 from labtide_workers.planning.problem import Problem
 from labtide_workers.surrogate.bend import bent
-from tests.support.campaigns import campaign
+from tests.support.campaigns import campaign, drive
 
 CUBE = {name: {"range": [0, 1]} for name in "xyz"}
 POSITIVE = {name: {"range": [1, 5]} for name in "xyz"}
@@ -105,3 +106,32 @@ def test_fronts_in_one_batch_are_fitted_as_they_are_alone():
     ]
     for own, together in zip(requests, plan(requests), strict=True):
         assert np.allclose(plan([own])[0].hyperparameters, together.hyperparameters, atol=2e-4)
+
+
+@pytest.mark.parametrize("count", [4, 24])
+def test_a_slight_gap_in_a_large_front_is_filled(count):
+    optimizer = Optimizer(campaign(objectives=BOTH))
+    for x in np.r_[0:0.492:100j, 0.508:1:100j].tolist():
+        optimizer.add({"x": x, "y": 0.5}, {"a": x, "b": 1 - x})
+    for x, y in np.random.default_rng(0).random((40, 2)).tolist():
+        optimizer.add({"x": x, "y": y}, {"a": x - (y - 0.5) ** 2, "b": 1 - x - (y - 0.5) ** 2})
+    picks = [experiment.parameters for experiment in optimizer.ask(count)]
+    assert any(0.492 < pick["x"] < 0.508 and abs(pick["y"] - 0.5) < 0.03 for pick in picks)
+
+
+@pytest.mark.parametrize(("members", "margin"), [(10, 0.03), (200, 0)])
+def test_a_front_counts_whole_and_has_a_margin_only_while_it_is_small(members, margin):
+    problem = Problem.of(Picker(request(lambda x, y, z: {"a": x, "b": -x}, rows=members, budget=1000)))
+    assert np.sort(problem.incumbents[1][:, 0]) == pytest.approx(np.sort(problem.outputs[0].outcomes) + margin)
+
+
+def test_a_plate_spreads_over_a_front_of_three_objectives():
+    def measure(p):
+        shares = [p["x"], (1 - p["x"]) * p["y"], (1 - p["x"]) * (1 - p["y"])]
+        return {name: share - (p["z"] - 0.4) ** 2 for name, share in zip("abc", shares, strict=True)}
+
+    objectives = {name: {"goal": "maximize", "bounds": [0, 1]} for name in "abc"}
+    wells = drive(Optimizer(campaign(CUBE, objectives, plate_size=48)), measure, 2, None)[48:]
+    assert np.median([abs(well.parameters["z"] - 0.4) for well in wells]) < 0.03
+    leading = Counter(max(well.results, key=well.results.get) for well in wells)
+    assert min(leading[name] for name in "abc") >= 10

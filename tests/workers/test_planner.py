@@ -164,7 +164,7 @@ def test_no_tensor_strays_from_the_planners_device(requests):
         constraints=["c <= 0.8"],
     )
     with torch.device("meta"):
-        plans = plan([*requests, request_of(two)], "cpu")
+        plans = plan([*requests, request_of(two), request_of(two, 20)], "cpu")
     assert {origin for answer in plans for origin in answer.origins} == {"model"}
 
 

@@ -23,10 +23,10 @@ On a large one, it would hide the gaps that are left to fill.
 """
 _HORIZON = 30
 """The margins fade over this many last experiments of the budget, since what they find can't be followed up."""
-_MOST_BOXES = 1024
-"""A front of n points in K objectives needs up to about n^(K/2) boxes. One that may need more is sampled by rays."""
 MANY = 16
 """A decision for more experiments than this, as for a plate, picks them in rounds."""
+_MOST_TILED = {2: 16, 3: 16, 4: 16, 5: 8, 6: 8}
+"""The largest front that boxes tile, by its objectives. For n points in K objectives, that takes about n^(K/2)."""
 _RAYS = 32
 """Under each draw."""
 
@@ -79,20 +79,19 @@ class Problem:
 
     @property
     def by_rays(self) -> bool:
-        """Whether rays sample what would improve the front, because it is or will be too large to tile with boxes."""
+        """Whether rays sample what would improve the front, because running and new experiments may make it large."""
         request = self.picker.request
-        most = max(8, _MOST_BOXES ** (2 / (len(self.matched) + 1)))
-        return self.front and (self.in_rounds or len(self._leaders[0]) + len(request.pending) + request.count > most)
+        members = len(self._leaders[0]) + len(request.pending) + request.count
+        return self.front and members > _MOST_TILED[len(self.matched)]
 
     @property
     def samples(self) -> int:
         """How often running experiments' outcomes are drawn. On a front, each draw needs its own boxes or rays."""
-        request = self.picker.request
         if not self.front:
             return 32
         if self.in_rounds:
             return 4
-        return 8 if self.by_rays or len(request.pending) + request.count > 16 else 16
+        return 8 if self.by_rays or len(self.matched) >= 4 else 16
 
     @cached_property
     def incumbents(self) -> tuple[Array, Array, Array]:
