@@ -36,7 +36,8 @@ def cases():
     yield "8 fractions in steps of 0.1", mixture(8, step=0.1), 30, 4
     yield "20 fractions, at most 4 used", mixture(20, 4), 30, 4
     yield "12 parameters of 20 levels", {"parameters": {f"x{n}": {"levels": list(range(20))} for n in range(12)}}, 30, 4
-    yield "100,000 candidates", {"parameters": unit, "candidates": columns}, 30, 4
+    for results, count in ((30, 4), (960, 96)):
+        yield "100,000 candidates", {"parameters": unit, "candidates": columns}, results, count
     yield "Two objectives", {"parameters": unit} | two, 100, 4
     yield "Four objectives", {"parameters": unit, "objectives": dict.fromkeys("abcd", "maximize")}, 100, 4
     yield "Six objectives", {"parameters": unit, "objectives": dict.fromkeys("abcdef", "maximize")}, 100, 4
