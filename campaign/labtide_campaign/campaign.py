@@ -23,7 +23,7 @@ from labtide_campaign.options import PERSON, Control, InstrumentChoice, LlmOptio
 from labtide_campaign.parameters import Parameter
 from labtide_campaign.schema import Name, Section, Text, validated
 from labtide_campaign.sheets import columns_of
-from labtide_campaign.space import Space, keys
+from labtide_campaign.space import Space, distinct
 from labtide_campaign.table_keys import TABLES, TableKey
 from labtide_campaign.tables import Table
 from labtide_campaign.yaml_file import read_campaign_keys
@@ -144,7 +144,7 @@ class Campaign(Section):
             return space
         points = space.encode_columns(self.candidates)
         points = points[space.allows(points)]
-        return replace(space, candidates=points[list({key: row for row, key in enumerate(keys(points))}.values())])
+        return replace(space, candidates=distinct(points))
 
     @cached_property
     def goals(self) -> Goals:

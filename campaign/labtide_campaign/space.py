@@ -156,6 +156,11 @@ def keys(points: Array) -> list[bytes]:
     return list(rows.view(f"V{rows.itemsize * rows.shape[1]}")[:, 0].tolist())
 
 
+def distinct(points: Array) -> Array:
+    """Each point once, in the order of first appearance."""
+    return points[list({key: row for row, key in enumerate(keys(points))}.values())]
+
+
 def finite(name: str, value: Any) -> float:
     try:
         number = float(value)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from labtide_campaign.axis import Array
 from labtide_campaign.experiments import Origin
-from labtide_campaign.space import keys
+from labtide_campaign.space import distinct
 from labtide_workers.planning.batch import Batch
 from labtide_workers.planning.pools import FAVOUR, best_of, pool_of, scores_of
 from labtide_workers.planning.search import climb, fall_back, search
@@ -80,5 +80,5 @@ def _widened(batch: Batch, acquisition: Acquisition, drafts: Sequence[Array], sp
             near = sampler.neighbours(draft, _NEIGHBOURS * len(draft), picker.rng, sampler.smooth | sampler.rough)
             moves = np.concatenate([moves, near])
         points = np.concatenate([draft, spare, moves[picker.space.allows(moves) & picker.new(moves)]])
-        widened.append(points[list({key: row for row, key in enumerate(keys(points))}.values())])
+        widened.append(distinct(points))
     return widened
